@@ -13,10 +13,11 @@ from pathlib import Path
 import atheris  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
 with atheris.instrument_imports(include=["headrace"]):
-    from headrace.rules.faults import Fault, Unreadable
-    from headrace.rules.lines import BadLine, Line
-    from headrace.rules.reader import Position, Reader
-    from headrace.rules.validation import Limits, Validator
+    from headrace.domain.faults import Fault, Unreadable
+    from headrace.domain.plans import Position
+    from headrace.inputs.lines import BadLine, Line
+    from headrace.inputs.reader import Reader
+    from headrace.inputs.validation import Limits, Validator
 
 CATALOG = {"m": ["/v1/chat/completions", "/v1/embeddings"]}
 LINE = '{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {"model": "m", "messages": [%s]%s}}'

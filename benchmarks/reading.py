@@ -14,10 +14,10 @@ from itertools import chain, repeat
 from multiprocessing import get_context
 from typing import Any
 
-from headrace.rules.faults import Unreadable
-from headrace.rules.lines import Line
-from headrace.rules.reader import MAX_LINE_BYTES, Reader
-from headrace.rules.validation import Limits, Validator
+from headrace.domain.faults import Unreadable
+from headrace.inputs.lines import Line
+from headrace.inputs.reader import MAX_LINE_BYTES, Reader
+from headrace.inputs.validation import Limits, Validator
 
 CHAT = "/v1/chat/completions"
 MEGABYTE = 2**20

@@ -14,7 +14,7 @@ PLOT_STEP = 0.1
 
 def handovers(scale: float) -> Report:
     endpoint, work = Endpoint(slots=64, latency=0.5, spread=0.9), Workload(round(9600 * scale))
-    # With these two limits, rules/timetable.py calls a successor after 20 s.
+    # With these two limits, worker/policy/timetable.py calls a successor after 20 s.
     model, parameters = {"max_concurrency": 64, "request_timeout_seconds": 10}, {"WorkerTimeoutSeconds": 42}
     calls, run = _headrace(endpoint, work, model, parameters)
     (bare, _), (deluge, _) = _peers(endpoint, work, 64, 64)

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.workload import MODEL, Judge, Workload
-from headrace.rules.batches import ENDED
+from headrace.domain.batches import ENDED
 from tests.support.local import Local
 
 EMULATOR = "emulator"

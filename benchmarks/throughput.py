@@ -7,7 +7,7 @@ from benchmarks.peers import bare_loop, lm_deluge, run_peer
 from benchmarks.report import Report, Row, markdown
 from benchmarks.stack import EMULATOR, BatchRun, fresh_stack, run_batch
 from benchmarks.workload import Workload
-from headrace.rules.models import LANE_WIDTH
+from headrace.domain.models import LANE_WIDTH
 
 CONCURRENCY = 128
 MAX_PEAK_MB = 512

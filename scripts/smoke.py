@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 import httpx
 
+from headrace.aws.stack import Stack
 from headrace.backends.check import tiny_request
-from headrace.rules.owners import ApiKey
-from headrace.rules.registry import Registration
-from headrace.storage.stack import Stack
+from headrace.domain.owners import ApiKey
+from headrace.domain.registrations import Registration
 from headrace_cli.operator import create_key, open_stack, stack_outputs
 from headrace_cli.problems import Problem
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace.rules.batches import window_seconds
+from headrace.domain.batches import window_seconds
 from headrace.settings import Settings
 
 ROOT = Path(__file__).parent.parent

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
 from headrace_cli.connection import Connection, base_url_from_environment, key_from_environment, open_http
 from headrace_cli.replies import Json, decode_batch, decode_json
 from headrace_cli.uploads import upload_file

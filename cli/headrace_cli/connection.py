@@ -9,8 +9,8 @@ from uuid import uuid4
 
 import httpx
 
-from headrace.rules.encodings import past
-from headrace.rules.faults import quoted
+from headrace.domain.faults import quoted
+from headrace.inputs.encodings import past
 from headrace_cli.problems import Problem
 
 PAUSES = (0.25, 1, 3)  # seconds before each further try

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
-from headrace.rules.models import Model
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
+from headrace.domain.models import Model
 from headrace_cli import operator, outcome, results
 from headrace_cli.client import Client, open_client
 from headrace_cli.local.project import project_root

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
-from headrace.rules.encodings import past
+from headrace.inputs.encodings import past
 from headrace_cli.problems import Problem
 
 PAUSES = (1, 2, 4)  # seconds before each further try of a download that is getting nowhere

@@ -13,21 +13,21 @@ import yaml
 from botocore.exceptions import ClientError
 from pydantic import ValidationError
 
-from headrace.rules.faults import quoted
-from headrace.rules.models import Model
-from headrace.rules.owners import OWNER_NAME_RULE, ApiKey, Owner, is_owner_name
-from headrace.rules.registry import Registration
+from headrace.aws import clients
+from headrace.aws.stack import Stack
+from headrace.domain.faults import quoted
+from headrace.domain.models import Model
+from headrace.domain.owners import OWNER_NAME_RULE, ApiKey, Owner, is_owner_name
+from headrace.domain.registrations import Registration
 from headrace.settings import Settings
-from headrace.storage import aws
-from headrace.storage.stack import Stack
 from headrace_cli.problems import Problem
 
 
 def stack_outputs(session: boto3.Session, name: str) -> dict[str, str]:
     try:
-        described = aws.client(session, "cloudformation").describe_stacks(StackName=name)["Stacks"][0]
+        described = clients.client(session, "cloudformation").describe_stacks(StackName=name)["Stacks"][0]
     except ClientError as error:
-        if aws.code_of(error) != "ValidationError":
+        if clients.code_of(error) != "ValidationError":
             raise
         raise Problem(f"There is no stack {quoted(name)} in {session.region_name}. Check HEADRACE_STACK.") from error
     outputs = {output["OutputKey"]: output["OutputValue"] for output in described.get("Outputs", [])}
@@ -42,7 +42,7 @@ def open_stack(session: boto3.Session | None = None, name: str | None = None) ->
         raise Problem("HEADRACE_STACK is not set. Set it to the stack's name, or source the env file of serve.", 2)
     session = session or boto3.Session()
     function = stack_outputs(session, name)["CheckerFunction"]
-    configuration = aws.client(session, "lambda").get_function_configuration(FunctionName=function)
+    configuration = clients.client(session, "lambda").get_function_configuration(FunctionName=function)
     return Stack(Settings.read(configuration["Environment"]["Variables"]), session)
 
 

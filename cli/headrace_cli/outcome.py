@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
 from headrace_cli.client import Client
 from headrace_cli.problems import Problem
 from headrace_cli.results import Saved, results_of, save

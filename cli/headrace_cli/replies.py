@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
 from headrace_cli.problems import Problem
 
 Json = dict[str, Any]

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from headrace.rules.replies import Reply
-from headrace.rules.results import answered, place_of
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
+from headrace.domain.replies import Reply
+from headrace.domain.results import answered, place_of
 from headrace_cli.client import Client
 from headrace_cli.problems import Problem
 

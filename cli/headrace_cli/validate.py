@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from headrace.rules.encodings import PIECE
-from headrace.rules.faults import MAX_FAULTS, Fault, Unreadable
-from headrace.rules.lines import BadLine, decode
-from headrace.rules.reader import Reader
-from headrace.rules.validation import Limits, Validator
+from headrace.domain.faults import MAX_FAULTS, Fault, Unreadable
+from headrace.inputs.encodings import PIECE
+from headrace.inputs.lines import BadLine, decode
+from headrace.inputs.reader import Reader
+from headrace.inputs.validation import Limits, Validator
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from headrace.rules.batches import ENDED
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
+from headrace.domain.batches import ENDED
 from headrace_cli.client import Client
 from headrace_cli.connection import Unavailable
 from headrace_cli.terminal import duration, printable, say

@@ -4,12 +4,12 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.pipeline.admit import admit
-from headrace.pipeline.deploy import run_model_step
-from headrace.pipeline.probes import check_round, profile_part
-from headrace.pipeline.steps import run_step
-from headrace.pipeline.verify import verify
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches.await_models import await_models
+from headrace.batches.steps import run_step
+from headrace.managed.check_endpoint import verify
+from headrace.managed.deploy import run_model_step
+from headrace.models.checker_steps import check_round, profile_part
 from headrace.telemetry import logger
 
 stack = Stack.of_this_function()
@@ -19,7 +19,7 @@ stack = Stack.of_this_function()
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     match event["step"]:
         case "admit":
-            return run_step(stack, event, lambda batch: admit(stack, batch))
+            return run_step(stack, event, lambda batch: await_models(stack, batch))
         case "verify":
             return run_model_step(stack, event, verify)
         case "check":

@@ -4,10 +4,10 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.pipeline import lifecycle
-from headrace.pipeline.assemble import assemble
-from headrace.pipeline.steps import pass_end, run_step
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches import lifecycle
+from headrace.batches.assemble import assemble
+from headrace.batches.steps import pass_end, run_step
 from headrace.telemetry import logger
 
 stack = Stack.of_this_function()

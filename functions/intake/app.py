@@ -5,8 +5,8 @@ from typing import Any
 from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.pipeline.intake import receive
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches.s3_intake import receive
 from headrace.telemetry import logger
 
 stack = Stack.of_this_function()

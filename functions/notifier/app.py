@@ -4,9 +4,9 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.pipeline.announce import announce, call_webhook
-from headrace.pipeline.steps import run_step
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches.notify import announce, call_webhook
+from headrace.batches.steps import run_step
 from headrace.telemetry import logger
 
 stack = Stack.of_this_function()

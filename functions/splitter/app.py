@@ -4,9 +4,9 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.pipeline.split import split
-from headrace.pipeline.steps import pass_end, run_step
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches.split import split
+from headrace.batches.steps import pass_end, run_step
 from headrace.telemetry import logger
 
 stack = Stack.of_this_function()

@@ -4,8 +4,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.pipeline.sweep import sweep
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches.sweep import sweep
 from headrace.telemetry import logger
 
 stack = Stack.of_this_function()

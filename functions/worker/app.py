@@ -6,9 +6,9 @@ from typing import Any
 from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from headrace.dispatch.worker import work
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
 from headrace.telemetry import logger
+from headrace.worker.invocation import work
 
 stack = Stack.of_this_function()
 

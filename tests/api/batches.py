@@ -7,15 +7,15 @@ from typing import Any
 
 from openai import OpenAI
 
-from headrace.pipeline import lifecycle
-from headrace.pipeline.assemble import assemble
-from headrace.pipeline.split import split
-from headrace.rules.batches import Batch
-from headrace.rules.registry import Registration
-from headrace.rules.replies import Reply
-from headrace.rules.results import answered, result_id
-from headrace.rules.shards import Shard
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.batches import lifecycle
+from headrace.batches.assemble import assemble
+from headrace.batches.split import split
+from headrace.domain.batches import Batch
+from headrace.domain.registrations import Registration
+from headrace.domain.replies import Reply
+from headrace.domain.results import answered, result_id
+from headrace.domain.shards import Shard
 
 CHAT = "/v1/chat/completions"
 

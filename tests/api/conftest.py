@@ -4,8 +4,8 @@ import httpx2
 import pytest
 from openai import OpenAI
 
-from headrace.rules.owners import ApiKey
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.domain.owners import ApiKey
 from tests.api.gateway import HOST, Gateway
 from tests.support.moto_stack import Clock, moto_stack
 

@@ -3,9 +3,9 @@ import json
 import openai
 import pytest
 
-from headrace.rules.batches import Batch
-from headrace.rules.faults import Fault
-from headrace.rules.owners import MAX_UNFINISHED, Roster
+from headrace.domain.batches import Batch
+from headrace.domain.faults import Fault
+from headrace.domain.owners import MAX_UNFINISHED, Roster
 from tests.api.batches import CHAT, create, expire, register, start, upload
 
 ANSWER = b'{"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":2}}'

@@ -5,7 +5,7 @@ import pytest
 from botocore.exceptions import ClientError, ReadTimeoutError
 
 from headrace.api.errors import ErrorReply
-from headrace.storage.aws import Busy
+from headrace.aws.clients import Busy
 from headrace.telemetry import logger
 from tests.api.batches import create
 

@@ -4,7 +4,7 @@ import random
 import openai
 import pytest
 
-from headrace.rules.files import File, Location
+from headrace.domain.files import File, Location
 
 MIB = 1 << 20
 DAY = 86_400

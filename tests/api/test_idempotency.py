@@ -2,7 +2,7 @@ import openai
 import pytest
 
 from headrace.api import batches
-from headrace.storage.aws import Busy
+from headrace.aws.clients import Busy
 from tests.api.batches import create, upload
 
 KEY = {"extra_headers": {"Idempotency-Key": "k"}}

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from headrace.api.resolver import ROUTES
-from headrace.rules.owners import ApiKey
+from headrace.domain.owners import ApiKey
 from tests.api.batches import create, expire, start, upload
 
 

@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from headrace.api import parts
-from headrace.rules.files import Upload
+from headrace.domain.files import Upload
 
 MIB = 1 << 20
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from headrace.backends.check import tiny_request
 from headrace.backends.connect import connect, open_session
 from headrace.backends.protocol import Backend
-from headrace.rules.models import Model
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.models import Model
+from headrace.domain.replies import NoReply, Reply
 
 T = TypeVar("T")
 CHAT = "/v1/chat/completions"

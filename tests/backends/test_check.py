@@ -1,8 +1,8 @@
 import pytest
 
 from headrace.backends.check import check, trouble_of
-from headrace.rules.models import ENDPOINTS
-from headrace.rules.replies import NoReply
+from headrace.domain.models import ENDPOINTS
+from headrace.domain.replies import NoReply
 from tests.backends.calling import CHAT, using
 from tests.support.model_server import Hang, Respond
 

@@ -9,8 +9,8 @@ import pytest
 from headrace.backends import exchange
 from headrace.backends.check import tiny_request
 from headrace.backends.connect import open_session
-from headrace.rules.models import ENDPOINTS
-from headrace.rules.replies import Reply
+from headrace.domain.models import ENDPOINTS
+from headrace.domain.replies import Reply
 from tests.backends.calling import CHAT, send, until, using
 from tests.support.model_replies import answer_in
 from tests.support.model_server import Crash, Hang, Reset, Respond

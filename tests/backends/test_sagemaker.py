@@ -7,8 +7,8 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from headrace.rules.models import ENDPOINTS
-from headrace.rules.replies import Meaning, Reply, meaning_of
+from headrace.domain.models import ENDPOINTS
+from headrace.domain.replies import Meaning, Reply, meaning_of
 from tests.backends.calling import CHAT, send
 from tests.support.model_replies import events, frame
 from tests.support.model_server import Respond

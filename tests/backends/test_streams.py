@@ -3,7 +3,7 @@ import json
 import pytest
 
 from headrace.backends.streams import Reassembly, as_streaming
-from headrace.rules.replies import NoReply
+from headrace.domain.replies import NoReply
 from tests.support.model_replies import events
 
 HEAD = {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "m"}

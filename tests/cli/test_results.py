@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from headrace.rules.replies import Reply
-from headrace.rules.results import answered, refused, unanswered
+from headrace.domain.replies import Reply
+from headrace.domain.results import answered, refused, unanswered
 from headrace_cli.problems import Problem
 from headrace_cli.results import MAX_CAUSES, Result, causes, merged, save
 

@@ -4,12 +4,12 @@ from functools import cache
 import boto3
 import pytest
 
-from headrace.storage import aws
-from headrace.storage.sagemaker import Endpoints
-from tests.managed.site import Site
+from headrace.aws import clients
+from headrace.aws.sagemaker import Endpoints
 from tests.support.model_server import ModelServer
 from tests.support.moto_stack import Clock, moto_stack
 from tests.support.sagemaker import SageMaker
+from tests.support.site import Site
 
 
 @cache
@@ -23,5 +23,5 @@ def site(monkeypatch: pytest.MonkeyPatch) -> Iterator[Site]:
     with SageMaker() as sagemaker, ModelServer() as server, moto_stack(clock := Clock()) as stack:
         monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER", sagemaker.url)
         monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME", server.origin)
-        stack.endpoints = Endpoints(aws.client(_session(), "sagemaker"), stack.settings)
+        stack.endpoints = Endpoints(clients.client(_session(), "sagemaker"), stack.settings)
         yield Site(stack, clock, sagemaker, server)

@@ -1,13 +1,13 @@
 import pytest
 
-from headrace.pipeline.deploy import give_up
-from headrace.pipeline.waking import lanes_of
-from headrace.rules.lanes import Health, Lane
-from headrace.storage.deployments import endpoint_of
+from headrace.aws.deployments import endpoint_of
+from headrace.aws.reads import lanes_of
+from headrace.domain.lanes import Health, Lane
+from headrace.managed.deploy import give_up
 from headrace_cli.models import registry
-from tests.managed.site import NAME, Site
 from tests.support.model_server import SERVED_NAME, Respond
 from tests.support.sagemaker import ARN, Refusal, allows, as_list, statements_of
+from tests.support.site import NAME, Site
 
 
 def stages(site: Site) -> list[str]:
@@ -20,12 +20,12 @@ def test_a_batch_wakes_its_model_and_waits_without_spending_its_grace(site: Site
     batch = site.submit()
     assert site.drive()["again"]
     site.clock.advance(600)
-    assert site.admit(batch).waiting_for == f'model "{NAME}" to be deployed: starting its endpoint'
+    assert site.await_models(batch).waiting_for == f'model "{NAME}" to be deployed: starting its endpoint'
     site.sagemaker.settle()
     site.drive()
     site.server.script("", Respond(500), times=1)
-    assert site.admit(batch).status == "validating"
-    assert site.admit(batch).status == "in_progress"
+    assert site.await_models(batch).status == "validating"
+    assert site.await_models(batch).status == "in_progress"
     assert stages(site) == ["create", "start", "check"]
     assert site.deployment.stages[1].ended_at - site.deployment.stages[1].began_at > 600
 
@@ -50,7 +50,7 @@ def test_two_batches_wake_one_endpoint(site: Site) -> None:
     site.register()
     batches = site.submit(), site.submit()
     site.drive()
-    assert [site.admit(batch).status for batch in batches] == ["in_progress"] * 2
+    assert [site.await_models(batch).status for batch in batches] == ["in_progress"] * 2
     assert len(site.stack.model_machine.running()) == len(site.sagemaker.requests("CreateEndpoint")) == 1
 
 
@@ -82,7 +82,7 @@ def test_a_failed_stage_gives_its_cause_leaves_nothing_and_is_tried_afresh_by_a_
         site.server.script("", Respond(500))
     waiting = site.submit(), site.submit()
     site.drive()
-    for batch in map(site.admit, waiting):
+    for batch in map(site.await_models, waiting):
         assert batch.errors[0].code == "model_unavailable"
         assert cause in batch.errors[0].message
     site.sweep()
@@ -106,7 +106,7 @@ def test_an_endpoint_that_never_starts_fails_its_batches_and_is_removed_when_it_
     site.drive()
     site.clock.advance(3 * 3600)
     assert site.drive()["again"]
-    assert "still Creating" in site.admit(batch).errors[0].message
+    assert "still Creating" in site.await_models(batch).errors[0].message
     site.sagemaker.settle()
     site.drive()
     assert (site.deployment.state, site.sagemaker.resources) == ("down", [])
@@ -119,7 +119,7 @@ def test_a_fault_of_our_own_fails_the_deployment_and_still_cleans_up(site: Site)
         site.stack.endpoints.create(endpoint_of(site.stack, NAME), site.deployment.recipe)
     give_up(site.stack, site.deployment, "Out of memory.")
     site.drive()
-    assert "Out of memory" in site.admit(batch).errors[0].message
+    assert "Out of memory" in site.await_models(batch).errors[0].message
     assert site.sagemaker.resources == []
 
 
@@ -131,7 +131,7 @@ def test_what_was_seen_of_an_earlier_endpoint_does_not_vouch_for_a_new_one(site:
     site.drive()
     site.server.script("", Respond(500))
     assert lanes_of(site.stack, model)[0].vouches(model.address, batch.split_at, site.clock.now)
-    assert site.admit(batch).status != "in_progress"
+    assert site.await_models(batch).status != "in_progress"
 
 
 def test_the_deployer_may_do_what_it_does_and_nothing_more(site: Site) -> None:

@@ -1,15 +1,15 @@
 import pytest
 
-from headrace.pipeline.deploy import advance
-from headrace.pipeline.scale import tend_deployment
-from headrace.rules.models import Model
-from headrace.storage.deployments import endpoint_of, execution_name
-from headrace.storage.signals import execution_arn
+from headrace.aws.deployments import endpoint_of, execution_name
+from headrace.aws.messaging import execution_arn
+from headrace.domain.models import Model
+from headrace.managed.autoscale import tend_deployment
+from headrace.managed.deploy import advance
 from headrace_cli.models import managed, registry
 from headrace_cli.operator import apply_models
 from headrace_cli.problems import Problem
-from tests.managed.site import NAME, Site
 from tests.support.sagemaker import Refusal
+from tests.support.site import NAME, Site
 
 IDLE = 15 * 60
 
@@ -50,7 +50,7 @@ def test_a_batch_that_arrives_during_a_teardown_gets_a_new_endpoint(site: Site) 
     site.sweep()
     site.sagemaker.settle()
     site.drive()
-    assert (site.admit(batch).status, site.deployment.generation) == ("in_progress", 2)
+    assert (site.await_models(batch).status, site.deployment.generation) == ("in_progress", 2)
 
 
 def test_a_stopped_execution_is_replaced_and_can_do_no_more(site: Site) -> None:
@@ -65,7 +65,7 @@ def test_a_stopped_execution_is_replaced_and_can_do_no_more(site: Site) -> None:
     site.drive(run=1)
     assert site.deployment.stage == "start"
     site.drive(run=2)
-    assert site.admit(batch).status == "in_progress"
+    assert site.await_models(batch).status == "in_progress"
 
 
 def test_an_endpoint_made_by_a_step_that_was_given_up_for_dead_is_removed(site: Site) -> None:
@@ -144,7 +144,7 @@ def test_a_refused_removal_raises_the_alarm_keeps_nobody_waiting_and_is_tried_ag
     site.sweep(), site.sweep(IDLE)
     batch = site.submit()
     assert site.drive()["faulted"]
-    assert "Denied by a policy" in site.admit(batch).errors[0].message
+    assert "Denied by a policy" in site.await_models(batch).errors[0].message
     stop_execution(site)
     site.sagemaker.refusals = {}
     site.sweep()

@@ -4,9 +4,9 @@ from unittest import mock
 
 import pytest
 
-from headrace.pipeline import decommission
-from tests.managed.site import Site
+from headrace.managed import stack_cleanup
 from tests.support.sagemaker import Refusal, template
+from tests.support.site import Site
 
 EVENT = {
     "StackId": "stack",
@@ -19,7 +19,7 @@ EVENT = {
 
 def answers(site: Site, kind: str, event: dict[str, Any] = EVENT) -> list[dict[str, Any]]:
     with mock.patch("urllib.request.urlopen") as put:
-        decommission.serve_cloudformation(site.stack, event | {"RequestType": kind}, "deployer", site.clock.now)
+        stack_cleanup.serve_cloudformation(site.stack, event | {"RequestType": kind}, "deployer", site.clock.now)
     return [json.loads(call.args[0].data) for call in put.call_args_list]
 
 
@@ -38,7 +38,7 @@ def test_an_endpoint_that_is_being_created_is_waited_for_across_invocations(site
     site.drive()
     with mock.patch.object(site.stack.client("lambda"), "invoke") as invoke:
         assert answers(site, "Delete") == []
-    site.clock.advance(decommission.PATIENCE)
+    site.clock.advance(stack_cleanup.PATIENCE)
     if starts_in_time:
         site.sagemaker.settle()
     (answer,) = answers(site, "Delete", json.loads(invoke.call_args.kwargs["Payload"]))

@@ -6,17 +6,17 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from headrace.rules.files import Location
-from headrace.rules.weights import Weights
+from headrace.domain.files import Location
+from headrace.domain.weights import Weights
 from headrace_cli import hub as hub_module
 from headrace_cli import operator
 from headrace_cli.commands import models as commands
 from headrace_cli.models import managed, registry, staging
 from headrace_cli.problems import Problem
-from tests.managed.site import NAME, SOURCE, Site
 from tests.support.hub import HubServer
 from tests.support.moto_stack import INPUT_BUCKET
 from tests.support.sagemaker import Refusal
+from tests.support.site import NAME, SOURCE, Site
 
 PART = 5 << 20
 NEEDED = {"config.json": b"{}", "__init__.py": b"", "model.safetensors": Random(0).randbytes(2 * PART + 1000)}

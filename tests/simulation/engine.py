@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from headrace.rules.leases import LEASE, MARGIN
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.leases import LEASE, MARGIN
+from headrace.domain.replies import NoReply, Reply
 from tests.simulation.loop import PROCESS, Process
 
 

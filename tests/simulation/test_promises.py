@@ -11,10 +11,10 @@ from contextlib import suppress
 
 import pytest
 
-from headrace.pipeline import lifecycle
-from headrace.pipeline.reading import results_page
-from headrace.rules.batches import CannotCancel
-from headrace.rules.shards import Shard, shard_id
+from headrace.batches import lifecycle
+from headrace.batches.read_results import results_page
+from headrace.domain.batches import CannotCancel
+from headrace.domain.shards import Shard, shard_id
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import World
 from tests.support.audit import audit
@@ -25,8 +25,8 @@ NATURES = {"plain": 80, "long": 12, "refused": 3, "broken": 2, "hangs": 0.3, "re
 
 @pytest.fixture(autouse=True)
 def _in_miniature(monkeypatch):
-    monkeypatch.setattr("headrace.rules.models.LANE_WIDTH", 3)
-    monkeypatch.setattr("headrace.rules.cuts.MOST_LINES", SHARD_LINES)
+    monkeypatch.setattr("headrace.domain.models.LANE_WIDTH", 3)
+    monkeypatch.setattr("headrace.inputs.cutter.MOST_LINES", SHARD_LINES)
 
 
 class Storm:

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from headrace.rules.lanes import Lane
-from headrace.rules.owners import Owner
-from headrace.rules.registry import Registration
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.lanes import Lane
+from headrace.domain.owners import Owner
+from headrace.domain.registrations import Registration
+from headrace.domain.replies import NoReply, Reply
 from tests.simulation.test_worker import finish, sent, waiting_for
 from tests.simulation.world import World
 
@@ -137,7 +137,7 @@ def test_raising_the_cap_by_a_lane_never_overshoots_it():
 
 
 def test_paced_owners_lines_in_memory_do_not_keep_another_owner_out(monkeypatch):
-    monkeypatch.setattr("headrace.dispatch.ledger.ROOMY_BODY_BYTES", 1000)
+    monkeypatch.setattr("headrace.worker.claim_buffer.ROOMY_BODY_BYTES", 1000)
     world = World(1, cap=8, latency=1)
     world.stack.registry.create(Owner("slow", requests_per_minute=6))
     slow = world.submit(["plain"] * 40, "slow")

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import pytest
 
-from headrace.dispatch import ledger, turnstile
-from headrace.pipeline import lifecycle
-from headrace.pipeline.progress import describe
-from headrace.rules.owners import Owner
+from headrace.batches import lifecycle
+from headrace.batches.progress import describe
+from headrace.domain.owners import Owner
+from headrace.worker import claim_buffer, large_replies
 from tests.simulation.cloud import refusal
 from tests.simulation.world import World
 from tests.support.audit import audit
@@ -184,7 +184,7 @@ def test_cancel_needs_no_living_worker():
 
 
 def test_large_answers_stay_with_the_server_until_earlier_ones_are_stored(monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_UNFLUSHED_BYTES", 10 * 12_000)  # ten long answers
+    monkeypatch.setattr(claim_buffer, "MOST_UNFLUSHED_BYTES", 10 * 12_000)  # ten long answers
     world = World(1, cap=200, latency=5, timeout=120)
     batch_id = world.submit(["long"] * 300)
 
@@ -194,7 +194,7 @@ def test_large_answers_stay_with_the_server_until_earlier_ones_are_stored(monkey
     async def refuse_rows_for_a_minute():
         world.cloud.batch_write_item = throttled
         await asyncio.sleep(60)
-        assert 10 <= world.engine.long_ones_read < 10 + turnstile.AT_ONCE
+        assert 10 <= world.engine.long_ones_read < 10 + large_replies.AT_ONCE
         assert "to be stored" in waiting_for(world, batch_id)
         del world.cloud.batch_write_item
 

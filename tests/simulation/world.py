@@ -8,24 +8,25 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
+from headrace.aws.clients import AWS_ERRORS
+from headrace.aws.stack import Stack
 from headrace.backends.check import check
-from headrace.dispatch.worker import hold_a_lane
-from headrace.pipeline import lifecycle
-from headrace.pipeline.announce import announce
-from headrace.pipeline.assemble import assemble
-from headrace.pipeline.opening import Options, new_batch, open_batch
-from headrace.pipeline.reach import NoRoom, borrowed
-from headrace.pipeline.split import split
-from headrace.pipeline.steps import DONE, Outcome, change_batch, run_step
-from headrace.pipeline.sweep import SweepFailed, sweep
-from headrace.rules.batches import Batch
-from headrace.rules.files import File, Location
-from headrace.rules.models import Model
-from headrace.rules.registry import Registration
-from headrace.rules.timetable import Timetable
+from headrace.batches import lifecycle
+from headrace.batches.assemble import assemble
+from headrace.batches.create import Options, new_batch, open_batch
+from headrace.batches.notify import announce
+from headrace.batches.split import split
+from headrace.batches.steps import change_batch, run_step
+from headrace.batches.sweep import SweepFailed, sweep
+from headrace.domain.batches import Batch
+from headrace.domain.files import File, Location
+from headrace.domain.models import Model
+from headrace.domain.outcomes import DONE, Outcome
+from headrace.domain.registrations import Registration
+from headrace.models.connect import NoRoom, borrowed
 from headrace.settings import Settings
-from headrace.storage.aws import AWS_ERRORS
-from headrace.storage.stack import Stack
+from headrace.worker.invocation import hold_a_lane
+from headrace.worker.policy.timetable import Timetable
 from tests.simulation.cloud import Cloud
 from tests.simulation.engine import Engine
 from tests.simulation.loop import Loop
@@ -129,7 +130,7 @@ class World:
         """statemachine/batch.asl.yaml, whose own text is tested elsewhere. Every pass is as short as can be."""
         stack = self.stack
 
-        def admit(batch):
+        def await_models(batch):
             change_batch(stack, batch, lambda latest: latest.start(stack.now()))
             return DONE
 
@@ -141,7 +142,7 @@ class World:
 
         while (await take(lambda batch: split(stack, batch, stop_at=0))).again:
             pass
-        await take(admit)
+        await take(await_models)
         await take(partial(lifecycle.start, stack))
         while (outcome := await take(partial(lifecycle.end, stack))).again:
             token = f"token-{next(self._numbers)}"

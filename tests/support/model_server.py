@@ -20,7 +20,7 @@ from typing import Any, Self
 
 from aiohttp import web
 
-from headrace.rules.models import Model
+from headrace.domain.models import Model
 from tests.support import model_replies as replies
 from tests.support.model_replies import Json
 

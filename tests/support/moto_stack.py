@@ -14,8 +14,8 @@ import boto3
 import yaml
 from moto import mock_aws
 
+from headrace.aws.stack import Stack
 from headrace.settings import Settings
-from headrace.storage.stack import Stack
 
 INPUT_BUCKET = "test-input"
 TEMPLATE = Path(__file__).parents[2] / "template.yaml"

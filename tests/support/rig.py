@@ -6,18 +6,18 @@ import math
 import time
 from urllib.parse import quote_plus
 
-from headrace.dispatch.worker import work
-from headrace.pipeline import lifecycle
-from headrace.pipeline.admit import admit
-from headrace.pipeline.announce import announce
-from headrace.pipeline.assemble import assemble
-from headrace.pipeline.intake import receive
-from headrace.pipeline.progress import describe
-from headrace.pipeline.split import split
-from headrace.rules.batches import Batch
-from headrace.rules.files import File
-from headrace.rules.registry import Registration
-from headrace.storage.unfinished import unfinished_batches
+from headrace.aws.reads import unfinished_batches
+from headrace.batches import lifecycle
+from headrace.batches.assemble import assemble
+from headrace.batches.await_models import await_models
+from headrace.batches.notify import announce
+from headrace.batches.progress import describe
+from headrace.batches.s3_intake import receive
+from headrace.batches.split import split
+from headrace.domain.batches import Batch
+from headrace.domain.files import File
+from headrace.domain.registrations import Registration
+from headrace.worker.invocation import work
 from headrace_cli.operator import apply_models
 from tests.support.audit import audit
 from tests.support.lines import parsed
@@ -60,7 +60,7 @@ class Rig:
 
     def start(self, batch_id):
         self.split(batch_id)
-        self.take(admit, batch_id)
+        self.take(await_models, batch_id)
         self.take(lifecycle.start, batch_id)
 
     def work(self, batch_id):

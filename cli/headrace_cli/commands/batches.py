@@ -11,7 +11,7 @@ import typer
 from headrace_cli.terminal import AsJson, local_time, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
-    from headrace.rules.wire import BatchObject
+    from headrace.domain.batch_view import BatchObject
 
 CAUSES_SHOWN = 20
 
@@ -136,7 +136,7 @@ def save_results(
     as_json: AsJson = False,
 ) -> None:
     """Save a batch's results so far, merged with its retries'."""
-    from headrace.rules.batches import ENDED
+    from headrace.domain.batches import ENDED
     from headrace_cli import outcome, results
     from headrace_cli.client import open_client
 

@@ -81,7 +81,7 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Sweep concurrency from inside the stack, and recommend a max_concurrency. Refused while the model has work."""
-    from headrace.rules.workloads import Workload
+    from headrace.models.workloads import Workload
     from headrace_cli import operator
     from headrace_cli.models import checker, profile, registry
     from headrace_cli.models.prompts import read_prompts

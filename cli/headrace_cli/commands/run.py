@@ -33,7 +33,7 @@ def run(
 
     They go to DIR/output.jsonl and DIR/errors.jsonl. Ctrl-C leaves the batch going.
     """
-    from headrace.rules.batches import window_seconds
+    from headrace.domain.batches import window_seconds
     from headrace_cli import outcome, results, watch
     from headrace_cli.client import open_client
     from headrace_cli.connection import Refused

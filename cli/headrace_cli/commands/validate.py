@@ -16,7 +16,7 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Check an input file as the stack would, offline."""
-    from headrace.rules.faults import MAX_FAULTS
+    from headrace.domain.faults import MAX_FAULTS
     from headrace_cli.validate import validate_file
 
     catalog = None

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from headrace.rules.models import Model
+from headrace.domain.models import Model
 from headrace_cli.hub import open_hub
 from headrace_cli.local.ollama import PARALLEL, Ollama, find_ollama, run_ollama
 from headrace_cli.problems import Problem

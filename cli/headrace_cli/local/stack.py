@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import boto3
 from botocore.exceptions import BotoCoreError
 
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
 from headrace_cli import operator
 from headrace_cli.local.deployment import STACK_NAME, Deployment
 from headrace_cli.local.process import DUMMY_KEY, REGION, Emulator, listen, run_emulator

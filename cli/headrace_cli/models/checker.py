@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 from botocore.config import Config
 
-from headrace.rules.deployments import CHECK_ROUNDS
-from headrace.rules.latencies import Round, summarize
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.domain.deployments import CHECK_ROUNDS
+from headrace.models.latencies import Round, summarize
 from headrace_cli.operator import stack_outputs
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import print_table, printable, say

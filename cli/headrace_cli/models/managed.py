@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 
-from headrace.rules.deployments import DOING, Deployment
-from headrace.rules.faults import quoted
-from headrace.rules.recipes import recipe_for
-from headrace.storage.deployments import endpoint_of, steer
-from headrace.storage.sagemaker import Refused
-from headrace.storage.stack import Stack
+from headrace.aws.deployments import endpoint_of, steer
+from headrace.aws.sagemaker import Refused
+from headrace.aws.stack import Stack
+from headrace.domain.deployments import DOING, Deployment
+from headrace.domain.faults import quoted
+from headrace.domain.recipes import recipe_for
 from headrace_cli.models import registry, staging
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import say

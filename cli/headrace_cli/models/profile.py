@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from headrace.rules.latencies import summarize
-from headrace.rules.profiles import MOST_CONCURRENCY, Level, is_past_the_knee, recommend, samples_for
-from headrace.rules.workloads import Workload
+from headrace.models.latencies import summarize
+from headrace.models.profile_levels import MOST_CONCURRENCY, Level, is_past_the_knee, recommend, samples_for
+from headrace.models.workloads import Workload
 from headrace_cli.models.checker import Checker
 from headrace_cli.models.prompts import Prompt
 from headrace_cli.problems import Problem

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from headrace.rules.encodings import as_utf8
-from headrace.rules.faults import Unreadable, quoted
-from headrace.rules.lines import BadLine, Line
-from headrace.rules.models import Model
-from headrace.rules.validation import Limits, Validator
+from headrace.domain.faults import Unreadable, quoted
+from headrace.domain.models import Model
+from headrace.inputs.encodings import as_utf8
+from headrace.inputs.lines import BadLine, Line
+from headrace.inputs.validation import Limits, Validator
 from headrace_cli.problems import Problem
 from headrace_cli.validate import chunks_of, reader_of
 

@@ -4,12 +4,12 @@ from dataclasses import asdict
 from difflib import get_close_matches
 from typing import Any
 
-from headrace.rules.deployments import Deployment, Stage
-from headrace.rules.faults import quoted
-from headrace.rules.registry import Registration
-from headrace.storage.deployments import all_deployments, endpoint_of, steer
-from headrace.storage.stack import Stack
-from headrace.storage.unfinished import work_for
+from headrace.aws.deployments import all_deployments, endpoint_of, steer
+from headrace.aws.reads import work_for
+from headrace.aws.stack import Stack
+from headrace.domain.deployments import Deployment, Stage
+from headrace.domain.faults import quoted
+from headrace.domain.registrations import Registration
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import duration, local_time, print_table, printable
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from headrace.rules.bodies import GENERATIONS
-from headrace.rules.faults import quoted
-from headrace.rules.models import Model
-from headrace.rules.verdicts import answer_in, judging_request, verdict_in
+from headrace.domain.bodies import GENERATIONS
+from headrace.domain.faults import quoted
+from headrace.domain.models import Model
+from headrace.models.judging import answer_in, judging_request, verdict_in
 from headrace_cli import watch
 from headrace_cli.client import Client
 from headrace_cli.models.prompts import CHAT, Prompt, read_prompts

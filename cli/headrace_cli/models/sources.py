@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from headrace.rules.weights import needed_files
+from headrace.domain.weights import needed_files
 from headrace_cli.hub import Hub
 from headrace_cli.problems import Problem
 

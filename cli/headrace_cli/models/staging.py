@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
-from headrace.rules.files import Location
-from headrace.rules.weights import Weights
-from headrace.storage.objects import StoredPart
-from headrace.storage.stack import Stack
+from headrace.aws.s3 import StoredPart
+from headrace.aws.stack import Stack
+from headrace.domain.files import Location
+from headrace.domain.weights import Weights
 from headrace_cli.hub import open_hub
 from headrace_cli.models.registry import registrations
 from headrace_cli.models.sources import BucketSource, Damaged, HubSource, Source, Upload

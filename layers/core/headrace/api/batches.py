@@ -13,16 +13,16 @@ from headrace.api.paging import Page, listed
 from headrace.api.replies import JSON, inline
 from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
-from headrace.pipeline import lifecycle
-from headrace.pipeline.opening import Options, new_batch, new_retry
-from headrace.pipeline.progress import Survey, describe
-from headrace.pipeline.reading import results_page
-from headrace.rules.batches import Batch, window_seconds
-from headrace.rules.faults import quoted
-from headrace.rules.files import File
-from headrace.rules.models import Endpoint
-from headrace.rules.results import place_of
-from headrace.rules.wire import BatchObject
+from headrace.batches import lifecycle
+from headrace.batches.create import Options, new_batch, new_retry
+from headrace.batches.progress import Survey, describe
+from headrace.batches.read_results import results_page
+from headrace.domain.batch_view import BatchObject
+from headrace.domain.batches import Batch, window_seconds
+from headrace.domain.faults import quoted
+from headrace.domain.files import File
+from headrace.domain.models import Endpoint
+from headrace.domain.results import place_of
 from headrace.telemetry import logger
 
 routes = Routes()

@@ -6,11 +6,11 @@ from typing import Self, TypeVar
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEvent
 
 from headrace.api.errors import Refusal
-from headrace.rules.batches import Batch
-from headrace.rules.files import File, Upload
-from headrace.rules.ids import is_id
-from headrace.rules.owners import ApiKey
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.domain.batches import Batch
+from headrace.domain.files import File, Upload
+from headrace.domain.ids import is_id
+from headrace.domain.owners import ApiKey
 from headrace.telemetry import logger
 
 Owned = TypeVar("Owned", File, Upload, Batch)

@@ -10,12 +10,12 @@ from botocore.exceptions import ConnectionError as NoConnection
 from pydantic import ValidationError
 
 from headrace.api.shapes import Shape
-from headrace.pipeline.opening import CannotRetry
-from headrace.rules.batches import CannotCancel
-from headrace.rules.faults import quoted
-from headrace.rules.owners import TooManyBatches
-from headrace.storage.aws import Busy, code_of
-from headrace.storage.objects import Gone
+from headrace.aws.clients import Busy, code_of
+from headrace.aws.s3 import Gone
+from headrace.batches.create import CannotRetry
+from headrace.domain.batches import CannotCancel
+from headrace.domain.faults import quoted
+from headrace.domain.owners import TooManyBatches
 from headrace.telemetry import logger
 
 _THROTTLED = ("Throttl", "ThroughputExceeded", "LimitExceeded", "SlowDown", "TooManyRequests", "RequestTimeout")

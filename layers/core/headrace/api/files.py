@@ -12,9 +12,9 @@ from headrace.api.replies import LARGEST_BODY, inline
 from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
 from headrace.api.wire import FileDeleted, FileObject
-from headrace.rules.files import File, Location
-from headrace.rules.ids import fresh_id
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.domain.files import File, Location
+from headrace.domain.ids import fresh_id
 
 routes = Routes()
 

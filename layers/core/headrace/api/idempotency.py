@@ -7,10 +7,10 @@ from typing import Any
 
 from headrace.api.call import Call
 from headrace.api.errors import Refusal
-from headrace.pipeline.opening import open_batch
-from headrace.rules.batches import Batch
-from headrace.rules.ids import derived_id, fresh_id
-from headrace.rules.receipts import Receipt
+from headrace.batches.create import open_batch
+from headrace.domain.batches import Batch
+from headrace.domain.ids import derived_id, fresh_id
+from headrace.domain.receipts import Receipt
 from headrace.telemetry import logger
 
 RETRY_SECONDS = 600

@@ -9,9 +9,9 @@ from headrace.api.call import Call
 from headrace.api.errors import Refusal
 from headrace.api.routing import Routes
 from headrace.api.shapes import Shape
-from headrace.rules.faults import quoted
-from headrace.rules.models import Endpoint
-from headrace.rules.registry import Registration
+from headrace.domain.faults import quoted
+from headrace.domain.models import Endpoint
+from headrace.domain.registrations import Registration
 
 routes = Routes()
 

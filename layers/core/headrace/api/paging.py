@@ -6,9 +6,9 @@ from typing import Generic, Literal, Self, TypeVar
 from headrace.api.call import Call
 from headrace.api.shapes import Shape
 from headrace.api.wire import FileObject
-from headrace.rules.batches import Batch
-from headrace.rules.files import File
-from headrace.rules.wire import BatchObject
+from headrace.domain.batch_view import BatchObject
+from headrace.domain.batches import Batch
+from headrace.domain.files import File
 
 Listed = TypeVar("Listed", File, Batch)
 Item = TypeVar("Item", FileObject, BatchObject)

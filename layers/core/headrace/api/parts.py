@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from headrace.api.errors import Refusal
 from headrace.api.files import file_location
-from headrace.rules.batches import Draft
-from headrace.rules.files import Location, Upload
-from headrace.rules.ids import is_id
-from headrace.storage.ahead import read_ahead
-from headrace.storage.objects import Gone
-from headrace.storage.stack import Stack
-from headrace.storage.writer import Writer
+from headrace.aws.multipart import Writer
+from headrace.aws.read_ahead import read_ahead
+from headrace.aws.s3 import Gone
+from headrace.aws.stack import Stack
+from headrace.domain.batches import Draft
+from headrace.domain.files import Location, Upload
+from headrace.domain.ids import is_id
 
 PART_SIZE = 16 << 20
 MOST_PRESIGNED_PARTS = 1000  # all their URLs must fit one reply

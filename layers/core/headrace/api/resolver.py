@@ -11,8 +11,8 @@ from headrace.api.call import Call
 from headrace.api.errors import Refusal, reply_to
 from headrace.api.replies import JSON
 from headrace.api.routing import Route
-from headrace.rules.faults import quoted
-from headrace.storage.stack import Stack
+from headrace.aws.stack import Stack
+from headrace.domain.faults import quoted
 from headrace.telemetry import logger
 
 ROUTES = [*files.routes, *uploads.routes, *batches.routes, *models.routes]

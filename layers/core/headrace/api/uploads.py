@@ -13,10 +13,10 @@ from headrace.api.forms import LONGEST_FILENAME, Attachment
 from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
 from headrace.api.wire import FileObject, UploadObject, UploadPart
-from headrace.rules.files import File, Upload
-from headrace.rules.ids import fresh_id
-from headrace.storage.objects import Gone
-from headrace.storage.stack import Stack
+from headrace.aws.s3 import Gone
+from headrace.aws.stack import Stack
+from headrace.domain.files import File, Upload
+from headrace.domain.ids import fresh_id
 
 LARGEST_IN_PARTS = 512 << 20  # joining them must fit API Gateway's 29 s
 MOST_PARTS = 4096

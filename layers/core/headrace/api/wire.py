@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from headrace.api.shapes import Shape
-from headrace.rules.files import File, Purpose
+from headrace.domain.files import File, Purpose
 
 
 class FileObject(Shape):

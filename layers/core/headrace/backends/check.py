@@ -8,9 +8,9 @@ import msgspec
 
 from headrace.backends.protocol import Backend
 from headrace.backends.streams import json_object
-from headrace.rules.bodies import LIMIT_OF
-from headrace.rules.models import Model
-from headrace.rules.replies import Meaning, NoReply, Reply, Trouble, meaning_of
+from headrace.domain.bodies import LIMIT_OF
+from headrace.domain.models import Model
+from headrace.domain.replies import Meaning, NoReply, Reply, Trouble, meaning_of
 
 PROMPT = "Hello"
 _QUESTIONS: dict[str, dict[str, Any]] = {

@@ -8,7 +8,7 @@ from headrace.backends.exchange import CONNECT_SECONDS
 from headrace.backends.http import HttpBackend
 from headrace.backends.protocol import Backend
 from headrace.backends.sagemaker import SageMakerBackend
-from headrace.rules.models import Model
+from headrace.domain.models import Model
 
 # uvicorn closes an idle connection after 5 s; a call that met that close would look like a crash.
 IDLE_SECONDS = 2

@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 
 from headrace.backends.protocol import Turn
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.replies import NoReply, Reply
 
 CONNECT_SECONDS = 5
 SMALL_REPLY, LARGEST_REPLY = 128 << 10, 64 << 20

@@ -9,7 +9,7 @@ import msgspec
 
 from headrace.backends.exchange import exchange, read_reply
 from headrace.backends.protocol import Turn
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.replies import NoReply, Reply
 
 LISTING_SECONDS = 10
 SHORTEST_SECRET = 8  # a shorter key is a placeholder such as EMPTY, and would match ordinary words

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol
 
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.replies import NoReply, Reply
 
 Turn = Callable[[], AbstractAsyncContextManager[object]]
 

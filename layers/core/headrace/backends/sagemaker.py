@@ -18,7 +18,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from headrace.backends.exchange import LARGEST_REPLY, TOO_LARGE, error_reply, exchange, read_reply
 from headrace.backends.protocol import Turn
 from headrace.backends.streams import Reassembly, as_streaming, json_object
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.replies import NoReply, Reply
 
 LARGEST_BODY = 6 << 20
 BODY_TOO_LARGE = error_reply(413, "The request is over SageMaker's limit of 6 MiB. Make it smaller.")

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from headrace.rules.bodies import GENERATIONS
-from headrace.rules.replies import NoReply, Reply
+from headrace.domain.bodies import GENERATIONS
+from headrace.domain.replies import NoReply, Reply
 
 Json = dict[str, Any]
 

@@ -1,0 +1,43 @@
+"""The reads of the state table that several use cases share, by name."""
+
+from collections.abc import Iterable
+
+from headrace.aws.stack import Stack
+from headrace.domain.backlogs import Backlog
+from headrace.domain.batches import Batch
+from headrace.domain.lanes import Lane
+from headrace.domain.models import Model
+from headrace.domain.owners import Roster
+from headrace.domain.shards import Shard
+
+
+def unfinished_batches(stack: Stack) -> list[Batch]:
+    """Every batch on a roster, which includes those that have ended but are not yet announced."""
+    rosters = stack.state.partition(Roster, Roster.PARTITION)
+    return stack.state.get_many(Batch.at(batch_id) for roster in rosters for batch_id in roster.batches)
+
+
+def work_for(stack: Stack, model_name: str) -> str | None:
+    """The unfinished batches that name the model, in words. None if there are none."""
+    ids = [batch.id for batch in unfinished_batches(stack) if not batch.ended and model_name in batch.models]
+    return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "") or None
+
+
+def lanes_of(stack: Stack, model: Model) -> list[Lane]:
+    blanks = [Lane(model.name, number) for number in range(model.lanes)]
+    stored = {lane.number: lane for lane in stack.state.get_many(blank.key for blank in blanks)}
+    return [stored.get(blank.number, blank) for blank in blanks]
+
+
+def backlogs_of(stack: Stack, model_name: str) -> list[Backlog]:
+    return stack.state.partition(Backlog, Backlog.partition(model_name))
+
+
+def open_shards(stack: Stack, backlogs: Iterable[Backlog]) -> list[Shard]:
+    return stack.state.get_many(Shard.at(backlog.shard_id(n)) for backlog in backlogs for n in backlog.open)
+
+
+def stored_backlogs(stack: Stack, batch: Batch) -> list[Backlog]:
+    blanks = batch.backlogs()
+    stored = {backlog.model: backlog for backlog in stack.state.get_many(blank.key for blank in blanks)}
+    return [stored.get(blank.model, blank) for blank in blanks]

@@ -1,0 +1,41 @@
+"""Models' keys and owners' webhook secrets, in Secrets Manager."""
+
+from typing import TYPE_CHECKING
+
+from botocore.exceptions import ClientError
+
+from headrace.aws.clients import code_of
+from headrace.domain.models import slug
+
+if TYPE_CHECKING:
+    from mypy_boto3_secretsmanager import SecretsManagerClient
+
+
+class Secrets:
+    """The secrets under one prefix, which is what the functions' roles are cut to."""
+
+    def __init__(self, client: "SecretsManagerClient", prefix: str) -> None:
+        self._client, self._prefix = client, prefix
+
+    def get(self, name: str) -> str | None:
+        try:
+            return self._client.get_secret_value(SecretId=self._id(name))["SecretString"]
+        except ClientError as error:
+            if code_of(error) == "ResourceNotFoundException":
+                return None
+            raise
+
+    def put(self, name: str, value: str) -> None:
+        held = self.get(name)
+        if held is None:
+            self._client.create_secret(Name=self._id(name), SecretString=value)
+        elif held != value:
+            self._client.put_secret_value(SecretId=self._id(name), SecretString=value)
+
+    def delete(self, name: str) -> None:
+        # Without a recovery window, since a name that is scheduled for deletion cannot be used again.
+        if self.get(name) is not None:
+            self._client.delete_secret(SecretId=self._id(name), ForceDeleteWithoutRecovery=True)
+
+    def _id(self, name: str) -> str:
+        return f"{self._prefix}/{slug(name, 100)}"

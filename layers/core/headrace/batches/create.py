@@ -1,0 +1,87 @@
+"""Creating a batch, for an S3 upload or for the API."""
+
+from dataclasses import dataclass
+
+from headrace.aws.stack import Stack
+from headrace.domain.batches import Batch, window_seconds
+from headrace.domain.files import File, Location
+from headrace.domain.owners import Roster
+
+
+@dataclass(frozen=True)
+class Options:
+    endpoint: str | None = None
+    completion_window: str = "24h"
+    metadata: dict[str, str] | None = None
+    skip_invalid: bool = False
+    output_seconds: int | None = None
+    output_prefix: str | None = None
+
+
+class CannotRetry(Exception):
+    pass
+
+
+def new_batch(stack: Stack, batch_id: str, file: File, options: Options) -> Batch:
+    return _batch(stack, batch_id, file.owner, (file.id, file.location, file.size), options)
+
+
+def new_retry(stack: Stack, batch_id: str, parent: Batch, completion_window: str | None = None) -> Batch:
+    """A batch of the lines that `parent` did not answer."""
+    if not parent.ended:
+        raise CannotRetry(f"Batch {parent.id} is still {parent.status}. Wait for it to end, or cancel it.")
+    if parent.split_at is None or parent.plan is None:
+        raise CannotRetry(f"Batch {parent.id} ended before its file had passed validation. Submit the file again.")
+    if parent.tally.completed == parent.plan.requests:
+        raise CannotRetry(f"Batch {parent.id} has no failed lines, so there is nothing to retry.")
+    options = Options(
+        endpoint=parent.endpoint,
+        completion_window=completion_window or parent.completion_window,
+        metadata=parent.metadata,
+        skip_invalid=parent.skip_invalid,
+        output_seconds=parent.output_seconds,
+    )
+    size = parent.input_size * (parent.plan.requests - parent.tally.completed) // parent.plan.requests
+    batch = _batch(stack, batch_id, parent.owner, (parent.input_file_id, parent.input, size), options)
+    batch.retry_of = parent.id
+    return batch
+
+
+def open_batch(stack: Stack, batch: Batch) -> Batch:
+    """Store the batch and start its execution. Opening the same id again returns the first.
+
+    Raises TooManyBatches. The roster comes first, so that the sweeper finishes whatever a crash leaves.
+    """
+    stored = stack.state.get(batch.key)
+    if stored is None:
+        stack.state.upsert(Roster(batch.owner), lambda r: r.enter(batch.id, stack.now(), even_if_full=batch.ended))
+        stored = stack.state.create(batch)
+    if stored.retry_of:
+        stack.state.change(Batch.at(stored.retry_of), lambda parent: parent.note_retry(batch.id))
+    start_execution(stack, stored)
+    return stored
+
+
+def start_execution(stack: Stack, batch: Batch) -> None:
+    stack.batch_machine.start(batch.execution_name, {"batch_id": batch.id, "run": batch.run})
+
+
+def _batch(stack: Stack, batch_id: str, owner: str, source: tuple[str, Location, int], options: Options) -> Batch:
+    now, retention = stack.now(), stack.settings.retention_seconds
+    file_id, location, size = source
+    return Batch(
+        id=batch_id,
+        owner=owner,
+        input_file_id=file_id,
+        input=location,
+        input_size=size,
+        endpoint=options.endpoint,
+        completion_window=options.completion_window,
+        created_at=now,
+        deadline=int(now) + window_seconds(options.completion_window),
+        keep_until=int(now) + retention,
+        output_prefix=options.output_prefix or f"owners/{owner}/batches/{batch_id}",
+        output_seconds=min(options.output_seconds or retention, retention),
+        metadata=options.metadata,
+        skip_invalid=options.skip_invalid,
+    )

@@ -1,0 +1,95 @@
+"""S3 uploads: an object in the input bucket becomes a batch."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote_plus
+
+from headrace.aws.stack import Stack
+from headrace.batches.create import Options, new_batch, open_batch
+from headrace.batches.progress import batch_json, describe
+from headrace.domain.batches import window_seconds
+from headrace.domain.faults import Fault, quoted
+from headrace.domain.files import File, Location
+from headrace.domain.ids import derived_id
+from headrace.domain.owners import DEFAULT_OWNER, OWNER_NAME_RULE, TooManyBatches, is_owner_name
+from headrace.telemetry import logger
+
+LONGEST_PREFIX = 1024 - len("/output.jsonl")
+WAIT_FOR_ROOM = 60
+
+
+def receive(stack: Stack, record: Mapping[str, Any]) -> None:
+    """Handle one record of an S3 notification. The batch's id derives from it, so a repeat is harmless."""
+    written = record["s3"]["object"]
+    source = Location(record["s3"]["bucket"]["name"], unquote_plus(written["key"]), written.get("versionId"))
+    if _is_hidden(source.key):
+        return
+    head = stack.objects.head(source)
+    if head is None:
+        logger.warning("An upload was deleted before it could be read", key=source.key)
+        return
+    identity = (source.bucket, source.key, source.version or written["sequencer"])
+    batch_id = derived_id("batch_", *identity)
+    logger.append_keys(batch_id=batch_id)
+    owner, owner_faults = _owner_of(source.key)
+    options, option_faults = _options_in(head.metadata)
+    prefix = f"{source.key}/{batch_id}"
+    options = replace(
+        options,
+        metadata={"source": f"s3://{source.bucket}/{source.key}"},
+        output_prefix=prefix if len(prefix.encode()) <= LONGEST_PREFIX else None,
+    )
+    now, name = stack.now(), source.key.rpartition("/")[2]
+    expires_at = int(now) + stack.settings.retention_seconds
+    file = File(derived_id("file-", *identity), owner, name, "batch", head.size, source, now, expires_at)
+    batch = new_batch(stack, batch_id, stack.state.create(file), options)
+    if faults := owner_faults + option_faults:
+        batch.reject(faults, now)
+    try:
+        open_batch(stack, batch)
+    except TooManyBatches as refusal:
+        # There is nobody to give a 429 to, so the upload waits its turn.
+        if now < datetime.fromisoformat(record["eventTime"]).timestamp() + window_seconds(options.completion_window):
+            stack.upload_queue.send({"Records": [record]}, delay=WAIT_FOR_ROOM)
+            logger.warning("An upload waits for one of its owner's batches to end", owner=owner)
+            return
+        batch.reject([Fault("limit_exceeded", f"{refusal} Then upload the file again.")], now)
+        open_batch(stack, batch)
+    # Only if absent: a late or repeated event must not overwrite the batch.json that tells of the end.
+    content = describe(stack, batch).model_dump_json(indent=2).encode()
+    stack.objects.write_if_absent(batch_json(stack, batch), content, "application/json")
+    logger.info("Batch opened", owner=owner)
+
+
+def _is_hidden(key: str) -> bool:
+    """Folder markers, and Hadoop's convention: `_SUCCESS`, `.part.crc`, and all that is in `_temporary/`."""
+    return key.endswith("/") or any(name.startswith(("_", ".")) and name.strip(".") for name in key.split("/"))
+
+
+def _owner_of(key: str) -> tuple[str, list[Fault]]:
+    match key.split("/"):
+        case ["owners", name, _, *_] if is_owner_name(name):
+            return name, []
+        case ["owners", name, _, *_]:
+            message = f"The folder {quoted(name)} under owners/ cannot be an owner's name. Use {OWNER_NAME_RULE}."
+            # Not the default owner's, who would see another team's file. No key can belong to this name.
+            return "(invalid)", [Fault("invalid_request", message)]
+    return DEFAULT_OWNER, []
+
+
+def _options_in(metadata: Mapping[str, str]) -> tuple[Options, list[Fault]]:
+    given = {name.replace("_", "-"): value.strip() for name, value in metadata.items()}
+    options, faults = Options(), []
+    window = given.get("completion-window", options.completion_window)
+    try:
+        window_seconds(window)
+        options = replace(options, completion_window=window)
+    except ValueError as error:
+        faults.append(Fault("invalid_request", f"Object metadata: {error}", param="completion-window"))
+    choice = given.get("on-invalid-line", "fail")
+    if choice not in ("fail", "skip"):
+        message = f"Object metadata: on-invalid-line is {quoted(choice)}. Give skip or fail."
+        faults.append(Fault("invalid_request", message, param="on-invalid-line"))
+    return replace(options, skip_invalid=choice == "skip"), faults

@@ -1,0 +1,114 @@
+"""The sweeper. Once a minute it makes sure that no batch depends on a message, worker or execution that is gone,
+and that no endpoint is paid for without need."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from headrace.aws.deployments import all_deployments
+from headrace.aws.dynamodb import Missing
+from headrace.aws.reads import backlogs_of, lanes_of, stored_backlogs, unfinished_batches
+from headrace.aws.stack import Stack
+from headrace.batches.create import start_execution
+from headrace.batches.lifecycle import is_wait_over
+from headrace.batches.progress import Survey, backlog_tally
+from headrace.batches.wake_workers import wake_for_spare_shards
+from headrace.domain.backlogs import Backlog
+from headrace.domain.batches import Batch
+from headrace.domain.deployments import Deployment
+from headrace.domain.owners import Roster
+from headrace.domain.registrations import Registration
+from headrace.managed.autoscale import tend_deployment
+from headrace.telemetry import emit, logger
+
+ABANDONED_AFTER = 300  # a roster entry whose batch was never stored
+
+
+class SweepFailed(Exception):
+    pass
+
+
+def sweep(stack: Stack) -> None:
+    alive, survey = stack.batch_machine.running(), Survey(stack)
+    batches, entries = unfinished_batches(stack), stack.registry.partition(Registration, Registration.PARTITION)
+    chores: dict[str, Callable[[], None]] = {
+        f"model {entry.name}": partial(_tend_model, stack, entry, batches) for entry in entries
+    }
+    chores |= {batch.id: partial(_tend_batch, stack, batch, alive, survey) for batch in batches}
+    deployments = _deployments(stack, entries)
+    chores |= {f"deployment {each.model}": partial(tend_deployment, stack, each, batches) for each in deployments}
+    chores["rosters"] = partial(_tidy_rosters, stack, {batch.id for batch in batches})
+    # One bad record must not keep the sweeper from the rest.
+    with ThreadPoolExecutor(8) as pool:
+        outcomes = {name: pool.submit(chore) for name, chore in chores.items()}
+    failed = {name: error for name, outcome in outcomes.items() if (error := outcome.exception())}
+    for name, error in failed.items():
+        logger.error("A chore failed", chore=name, exc_info=error)
+    if failed:
+        raise SweepFailed(f"{len(failed)} of {len(chores)} chores failed; the log has each.")
+
+
+def _deployments(stack: Stack, entries: list[Registration]) -> list[Deployment]:
+    """A model may become a managed one while its batch runs, and has no record then."""
+    blanks = {entry.name: Deployment(entry.name) for entry in entries if entry.definition.get("deploy")}
+    return list((blanks | {each.model: each for each in all_deployments(stack)}).values())
+
+
+def _tend_model(stack: Stack, entry: Registration, batches: list[Batch]) -> None:
+    model, now = entry.model, stack.now()
+    # Lines count from the moment they are validated, so that a fleet at zero is scaled up for the first check.
+    lines_left = sum(
+        part.lines
+        for batch in batches
+        if batch.status == "validating" and batch.plan
+        for part in batch.plan.parts
+        if part.model == model.name
+    )
+    backlogs = [backlog for backlog in backlogs_of(stack, model.name) if backlog.is_wanted(now)]
+    if backlogs:
+        wake_for_spare_shards(stack, model)
+    lines_left += sum(backlog.lines - backlog_tally(stack, backlog).lines for backlog in backlogs)
+    in_flight = sum(lane.gauges.in_flight for lane in lanes_of(stack, model) if lane.gauges and lane.is_held(now))
+    emit({"Backlog": lines_left, "CallsInFlight": in_flight}, model=model.name)
+
+
+def _tend_batch(stack: Stack, batch: Batch, alive: set[str], survey: Survey) -> None:
+    if batch.execution_name not in alive and (status := stack.batch_machine.status(batch.execution_name)) != "RUNNING":
+        if batch.id not in stack.state.need(Roster.at(batch.owner)).batches:
+            return  # it was announced a moment ago
+        if status is not None:
+            dead = batch.run
+            batch = stack.state.change(batch.key, lambda latest: latest.replace_run(dead))
+            logger.warning("Replacing a dead execution", batch_id=batch.id, status=status, run=batch.run)
+        start_execution(stack, batch)
+    elif is_wait_over(stack, batch):
+        stack.batch_machine.resume(batch.token)
+    else:
+        _watch(stack, batch, survey)
+
+
+def _watch(stack: Stack, batch: Batch, survey: Survey) -> None:
+    """Sample a running batch's progress, and raise an event when it stalls or falls behind its deadline."""
+    now, warnings = stack.now(), set()
+    for backlog in stored_backlogs(stack, batch):
+        if not backlog.is_wanted(now) or not survey.is_running(backlog):
+            continue
+        done = backlog_tally(stack, backlog).lines
+        warnings |= backlog.warnings(done, now)
+        with suppress(Missing):  # the batch has ended meanwhile
+            stack.state.change(backlog.key, partial(Backlog.sample, done=done, now=now))
+    if fresh := sorted(warnings - set(batch.warned)):
+        view = survey.describe(batch).model_dump(exclude={"errors"})
+        for warning in fresh:
+            stack.bus.publish(f"batch.{warning}", {"owner": batch.owner, "batch": view})
+            logger.warning("A batch needs attention", batch_id=batch.id, warning=warning)
+    if warnings != set(batch.warned):
+        stack.state.change(batch.key, lambda latest: latest.note_warnings(sorted(warnings)))
+
+
+def _tidy_rosters(stack: Stack, known: set[str]) -> None:
+    for roster in stack.state.partition(Roster, Roster.PARTITION):
+        for batch_id, entered in roster.batches.items():
+            if batch_id not in known and stack.now() > entered + ABANDONED_AFTER:
+                stack.state.change(roster.key, partial(Roster.strike_off, batch_id=batch_id))

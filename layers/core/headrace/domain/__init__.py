@@ -1,0 +1,1 @@
+"""Records and their transitions. Nothing here does I/O or reads a clock."""

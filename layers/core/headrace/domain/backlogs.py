@@ -1,0 +1,110 @@
+"""A backlog: one batch's work for one model.
+
+Shards are opened in order and folded into one tally as they finish, so finding work and counting progress
+cost the same for twenty thousand shards as for two.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from headrace.domain.records import Key, Record
+from headrace.domain.results import Tally
+from headrace.domain.shards import shard_id
+
+RUNNING_PER_OWNER = 4
+RATE_SECONDS = 240
+STALLED_AFTER = 780  # longer than any one request may take
+SAMPLES = 15
+
+
+@dataclass
+class Backlog(Record):
+    model: str
+    batch_id: str
+    part: int  # the model's place in the batch's plan
+    owner: str
+    endpoint: str
+    created_at: float
+    deadline: int
+    keep_until: int
+    shards: int
+    lines: int
+    opened: int = 0
+    open: list[int] = field(default_factory=list)
+    closed: Tally = field(default_factory=Tally)
+    stopped: bool = False
+    samples: list[tuple[float, int]] = field(default_factory=list)  # (time, lines done), a minute apart
+
+    @staticmethod
+    def partition(model: str) -> str:
+        return f"backlog#{model}"
+
+    @classmethod
+    def at(cls, model: str, batch_id: str) -> Key[Self]:
+        return Key(cls, cls.partition(model), batch_id)
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.model, self.batch_id)
+
+    @property
+    def ttl(self) -> int:
+        return self.keep_until
+
+    @property
+    def finished(self) -> bool:
+        return self.opened == self.shards and not self.open
+
+    def is_wanted(self, now: float) -> bool:
+        return not (self.stopped or self.finished) and now < self.deadline
+
+    def shard_id(self, number: int) -> str:
+        return shard_id(self.batch_id, self.part, number)
+
+    def open_shard(self, now: float) -> None:
+        if not self.stopped and self.opened < self.shards:
+            self.samples = self.samples or [(now, 0)]
+            self.open.append(self.opened)
+            self.opened += 1
+
+    def close_shard(self, number: int, tally: Tally) -> None:
+        if number in self.open:
+            self.open.remove(number)
+            self.closed += tally
+
+    def stop(self) -> None:
+        self.stopped = True
+
+    def sample(self, done: int, now: float) -> None:
+        self.samples = [*self.samples[-SAMPLES + 1 :], (now, done)]
+
+    def warnings(self, done: int, now: float) -> set[str]:
+        """What the last quarter of an hour says of a backlog whose turn it is."""
+        if not self.samples:
+            return set()
+        since, before = self.samples[0]
+        if done == before:
+            return {"stalled"} if now - since >= STALLED_AFTER else set()
+        settled = now - since >= RATE_SECONDS
+        late = self.rate(done, now) * (self.deadline - now) < self.lines - done
+        return {"will_miss_deadline"} if settled and late else set()
+
+    def rate(self, done: int, now: float) -> float:
+        """Lines a second, over the last few minutes."""
+        if not self.samples:
+            return 0.0
+        then, before = next((s for s in self.samples[:-1] if now - s[0] <= RATE_SECONDS + 60), self.samples[-1])
+        return max(done - before, 0) / max(now - then, 1.0)
+
+
+def running(backlogs: Iterable[Backlog], now: float) -> list[Backlog]:
+    """The backlogs whose turn it is: each owner's few with the nearest deadlines. Every owner's first comes first."""
+    taken: Counter[str] = Counter()
+    ranked = []
+    for backlog in sorted(backlogs, key=lambda backlog: (backlog.deadline, backlog.created_at)):
+        if backlog.is_wanted(now) and taken[backlog.owner] < RUNNING_PER_OWNER:
+            ranked.append((taken[backlog.owner], backlog))
+            taken[backlog.owner] += 1
+    return [backlog for _, backlog in sorted(ranked, key=lambda pair: pair[0])]

@@ -1,0 +1,37 @@
+"""A line's body on its way to the model. What the user wrote passes through byte for byte."""
+
+import msgspec
+
+from headrace.domain.models import Model
+
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+LIMIT_OF = {
+    "/v1/chat/completions": "max_tokens",
+    "/v1/completions": "max_tokens",
+    "/v1/responses": "max_output_tokens",
+}
+GENERATIONS = frozenset(LIMIT_OF)  # the endpoints that write text
+_PROMPT_FIELDS = ("tools", "instructions", "messages", "prompt", "input", "query", "text_1")
+
+
+def outgoing(body: bytes, endpoint: str, model: Model) -> bytes:
+    written = _fields(body)
+    fields: dict[str, object] = {**written}
+    has_limit = any(name in written and bytes(written[name]) != b"null" for name in _LIMITS)
+    for name, value in model.defaults.items():
+        # A default under one of the limit's names must not outvote the line's own under another.
+        if not (has_limit and name in _LIMITS):
+            fields.setdefault(name, value)
+    fields |= model.overrides
+    model_sets_limit = any(name in model.defaults or name in model.overrides for name in _LIMITS)
+    if model.default_max_tokens and endpoint in LIMIT_OF and not (has_limit or model_sets_limit):
+        fields[LIMIT_OF[endpoint]] = model.default_max_tokens
+    fields["model"] = model.upstream_name
+    return msgspec.json.encode(fields)
+
+
+def prompt_order(body: bytes) -> bytes:
+    """A sort key that puts lines with a shared prefix side by side, so that the server's prefix cache hits."""
+    fields = _fields(body)
+    return b"".join(fields[name] for name in _PROMPT_FIELDS if name in fields)

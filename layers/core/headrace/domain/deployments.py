@@ -1,0 +1,183 @@
+"""A managed model's endpoint and its life.
+
+    down ──> deploying ──> ready ──> removing ──> down, or deploying again if it is wanted meanwhile
+                 └──────────────────────┘
+
+The record says that an endpoint may exist before one is made, and says "down" only once it is gone. While it is
+deploying or removing, one execution drives it. Each race between batches, the sweeper and the operator is decided
+by the one write of this record.
+"""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, Self
+
+from headrace.domain.recipes import Recipe
+from headrace.domain.records import Key, Record
+
+State = Literal["down", "deploying", "ready", "removing"]
+StageName = Literal["weights", "create", "start", "check", "remove"]
+
+DOING: dict[StageName, str] = {
+    "weights": "staging its weights",
+    "create": "creating its endpoint",
+    "start": "starting its endpoint",
+    "check": "checking its endpoint",
+    "remove": "removing its endpoint",
+}
+LONGEST_DEPLOY = 2 * 3600  # SageMaker's own limits on the download and the start come first
+CHECK_ROUNDS = 3
+CHANGED = "its settings or weights changed"
+
+
+@dataclass
+class Stage:
+    name: StageName
+    began_at: float
+    ended_at: float | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    at: float
+    recipe: Recipe | None
+
+
+@dataclass
+class Deployment(Record):
+    PARTITION: ClassVar[str] = "deployment"
+
+    model: str
+    state: State = "down"
+    generation: int = 0  # how many endpoints it has begun
+    run: int = 0  # which execution drives it
+    recipe: Recipe | None = None
+    next: Recipe | None = None  # what to deploy when the removal has ended
+    stages: list[Stage] = field(default_factory=list)  # of this generation
+    rounds: int = 0  # of checks that failed
+    ready_at: float = 0
+    idle_since: float | None = None
+    failure: Failure | None = None
+    removed_because: str | None = None
+    snag: str | None = None  # why the removal is not getting on
+
+    @classmethod
+    def at(cls, model: str) -> Key[Self]:
+        return Key(cls, cls.PARTITION, model)
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.model)
+
+    @property
+    def is_moving(self) -> bool:
+        return self.state in ("deploying", "removing")
+
+    @property
+    def stage(self) -> StageName | None:
+        return self.stages[-1].name if self.is_moving else None
+
+    def has_failed(self, recipe: Recipe, since: float) -> bool:
+        return self.failure is not None and self.failure.recipe == recipe and self.failure.at >= since
+
+    def wake(self, recipe: Recipe, since: float, now: float) -> None:
+        """For someone who has wanted it from `since` on. Whoever has seen it fail does not get another try."""
+        if self.has_failed(recipe, since):
+            return
+        self.idle_since, self.failure = None, None
+        if self.state == "down":
+            self.run += 1
+            self._deploy(recipe, now)
+        elif self.state == "removing" or self.recipe != recipe:
+            self.tear_down(CHANGED, now)
+            self.next, self.snag = recipe, None
+
+    def try_afresh(self, recipe: Recipe, now: float) -> None:
+        """For the operator, whose clock need not agree with the stack's."""
+        self.failure = None
+        self.wake(recipe, now, now)
+
+    def note_staging(self, began_at: float, ended_at: float) -> None:
+        if self.state == "deploying" and self.stages[0].name != "weights":
+            self.stages.insert(0, Stage("weights", began_at, ended_at))
+
+    def note_use(self) -> None:
+        self.idle_since = None
+
+    def note_idle(self, minutes: float, now: float) -> None:
+        """The first look only starts the clock, so a batch that came after the caller looked is safe."""
+        if self.state != "ready":
+            return
+        if self.idle_since is None:
+            self.idle_since = now
+        elif now - self.idle_since >= minutes * 60:
+            self.tear_down(f"it had no work for {minutes:g} min", now)
+
+    def move_on(self, done: StageName, to: StageName, now: float) -> None:
+        if self.stage == done:
+            self._begin(to, now)
+
+    def pass_check(self, now: float) -> None:
+        if self.stage == "check":
+            self.stages[-1].ended_at = now
+            self.state, self.ready_at = "ready", now
+
+    def fail_check(self, number: int, cause: str, now: float) -> None:
+        if self.stage == "check":
+            self.rounds = max(self.rounds, number)
+            if self.rounds >= CHECK_ROUNDS:
+                self.fail(cause, now)
+
+    def fail(self, cause: str, now: float) -> None:
+        if self.state == "deploying":
+            self.stages[-1].failed, self.failure = True, Failure(cause, now, self.recipe)
+            self.tear_down("its deployment failed", now)
+
+    def tear_down(self, reason: str, now: float) -> None:
+        self.next = None
+        if self.state in ("deploying", "ready"):
+            self.run += self.state == "ready"
+            self.state, self.removed_because = "removing", reason
+            self._begin("remove", now)
+
+    def retire(self, generation: int, reason: str, now: float) -> None:
+        """Tear down the endpoint that the caller looked at, and not one that has been asked for since."""
+        if self.generation == generation and self.state != "removing":
+            self.tear_down(reason, now)
+
+    def note_snag(self, cause: str, now: float) -> None:
+        """The removal is tried for as long as it takes, but nobody is kept waiting behind it."""
+        if self.state == "removing":
+            self.snag = cause
+            if self.next:
+                self.failure, self.next = Failure(cause, now, self.next), None
+
+    def clear_snag(self) -> None:
+        self.snag = None
+
+    def finish_removal(self, now: float) -> None:
+        if self.state == "removing":
+            self.stages[-1].ended_at = now
+            self.state, self.snag = "down", None
+            if self.next:
+                self._deploy(self.next, now)
+
+    def note_stray(self, now: float) -> None:
+        """A step that had been given up for dead has made an endpoint after all."""
+        if self.state == "down":
+            self.run, self.state = self.run + 1, "removing"
+            self._begin("remove", now)
+
+    def replace_run(self, dead: int) -> None:
+        if self.is_moving and self.run == dead:
+            self.run += 1
+
+    def _deploy(self, recipe: Recipe, now: float) -> None:
+        self.state, self.generation, self.recipe, self.next = "deploying", self.generation + 1, recipe, None
+        self.stages, self.rounds, self.idle_since, self.removed_because = [Stage("create", now)], 0, None, None
+
+    def _begin(self, name: StageName, now: float) -> None:
+        if self.stages[-1].ended_at is None:
+            self.stages[-1].ended_at = now
+        self.stages.append(Stage(name, now))

@@ -1,0 +1,87 @@
+"""Files, and uploads that will become files."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from headrace.domain.records import Key, Listing, Record
+
+Purpose = Literal["batch", "batch_output"]
+
+
+@dataclass(frozen=True)
+class Location:
+    bucket: str
+    key: str
+    version: str | None = None
+
+
+@dataclass
+class File(Record):
+    id: str
+    owner: str
+    filename: str
+    purpose: Purpose
+    size: int
+    location: Location
+    created_at: float
+    expires_at: int
+    deleted: bool = False  # the record stays, since a client may still page from its id
+
+    @classmethod
+    def at(cls, file_id: str) -> Key[Self]:
+        return Key(cls, f"file#{file_id}")
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.id)
+
+    @property
+    def ttl(self) -> int:
+        return self.expires_at
+
+    @property
+    def listing(self) -> Listing:
+        return Listing.by_age(f"files#{self.owner}", self.created_at, self.id)
+
+    def exists(self, now: float) -> bool:
+        return not self.deleted and now < self.expires_at
+
+    def delete(self) -> None:
+        self.deleted = True
+
+
+@dataclass
+class Upload(Record):
+    id: str
+    owner: str
+    filename: str
+    mime_type: str
+    size: int
+    created_at: int
+    expires_at: int
+    file_id: str
+    file_seconds: int  # how long the file will be kept
+    multipart_id: str | None = None  # set where the parts go straight to S3
+    status: Literal["pending", "completed", "cancelled"] = "pending"
+
+    @classmethod
+    def at(cls, upload_id: str) -> Key[Self]:
+        return Key(cls, f"upload#{upload_id}")
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.id)
+
+    @property
+    def ttl(self) -> int:
+        return self.expires_at + 86_400
+
+    def exists(self, now: float) -> bool:
+        return now < self.ttl
+
+    def status_at(self, now: float) -> str:
+        return "expired" if self.status == "pending" and now >= self.expires_at else self.status
+
+    def close(self, status: Literal["completed", "cancelled"]) -> None:
+        if self.status == "pending":
+            self.status = status

@@ -1,0 +1,109 @@
+"""Owners, their keys, and their unfinished batches."""
+
+import hashlib
+import hmac
+import re
+import secrets
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from headrace.domain.records import Key, Record
+
+DEFAULT_OWNER = "default"
+OWNER_NAME_RULE = "1 to 64 letters, digits, dots, hyphens or underscores, starting with a letter or digit"
+MAX_UNFINISHED = 256
+
+
+def is_owner_name(text: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", text) is not None
+
+
+@dataclass
+class Owner(Record):
+    """An owner's settings. An owner without a record has the defaults."""
+
+    PARTITION: ClassVar[str] = "owner"
+
+    name: str
+    requests_per_minute: int | None = None
+    webhook_url: str | None = None
+
+    @classmethod
+    def at(cls, name: str) -> Key[Self]:
+        return Key(cls, cls.PARTITION, name)
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.name)
+
+
+@dataclass
+class ApiKey(Record):
+    """A key is `hr_<id>_<secret>`. The secret is 256 random bits, so a plain hash is enough."""
+
+    PARTITION: ClassVar[str] = "key"
+
+    id: str
+    owner: str
+    digest: str
+    created_at: int
+
+    @classmethod
+    def at(cls, key_id: str) -> Key[Self]:
+        return Key(cls, cls.PARTITION, key_id)
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.id)
+
+    @classmethod
+    def issue(cls, owner: str, now: float) -> tuple[Self, str]:
+        key_id = secrets.token_hex(6)
+        text = f"hr_{key_id}_{secrets.token_hex(32)}"
+        return cls(key_id, owner, _digest(text), int(now)), text
+
+    @staticmethod
+    def id_in(text: str) -> str | None:
+        match = re.fullmatch(r"hr_([0-9a-f]{12})_[0-9a-f]{64}", text)
+        return match[1] if match else None
+
+    def matches(self, text: str) -> bool:
+        return hmac.compare_digest(self.digest, _digest(text))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class TooManyBatches(Exception):
+    def __init__(self, owner: str) -> None:
+        super().__init__(
+            f'Owner "{owner}" has {MAX_UNFINISHED} unfinished batches, which is the most allowed. '
+            "Wait for one to end, or cancel one."
+        )
+
+
+@dataclass
+class Roster(Record):
+    """An owner's unfinished batches. It enforces their limit, and tells the sweeper what to look after."""
+
+    PARTITION: ClassVar[str] = "roster"
+
+    owner: str
+    batches: dict[str, int] = field(default_factory=dict)  # id -> when it was entered
+
+    @classmethod
+    def at(cls, owner: str) -> Key[Self]:
+        return Key(cls, cls.PARTITION, owner)
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.owner)
+
+    def enter(self, batch_id: str, now: float, *, even_if_full: bool = False) -> None:
+        if batch_id not in self.batches and len(self.batches) >= MAX_UNFINISHED and not even_if_full:
+            raise TooManyBatches(self.owner)
+        self.batches[batch_id] = int(now)
+
+    def strike_off(self, batch_id: str) -> None:
+        self.batches.pop(batch_id, None)

@@ -1,0 +1,38 @@
+"""What lets a repeated create find the batch that the first one made."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from headrace.domain.records import Key, Record
+
+
+@dataclass
+class Receipt(Record):
+    """It is written before its batch, so creates that race agree on one id, and any of them can open it."""
+
+    id: str  # derived from the owner, and from the idempotency key or else the parameters
+    parameters: str  # a digest
+    batch_id: str
+    expires_at: int
+
+    @classmethod
+    def at(cls, receipt_id: str) -> Key[Self]:
+        return Key(cls, f"receipt#{receipt_id}")
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.id)
+
+    @property
+    def ttl(self) -> int:
+        return self.expires_at
+
+    def exists(self, now: float) -> bool:
+        return now < self.expires_at
+
+    def reissue(self, newer: "Receipt") -> None:
+        self.parameters, self.batch_id, self.expires_at = newer.parameters, newer.batch_id, newer.expires_at
+
+    def reissue_if_expired(self, newer: "Receipt", now: float) -> None:
+        if not self.exists(now):
+            self.reissue(newer)

@@ -1,0 +1,1 @@
+"""Reading and validating an input file. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,197 @@
+"""One line of an input file: a request, or the reason why it is none."""
+
+import re
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from headrace.domain.faults import Fault, Unreadable, quoted
+from headrace.domain.models import ENDPOINTS
+from headrace.inputs import syntax
+from headrace.inputs.syntax import Fields, decode_fields, decode_string, encode_fields, kind
+
+MAX_ID_LENGTH = 512
+
+_REQUIRED = {
+    "custom_id": "Give each request its own, to match its result by.",
+    "method": 'Add "method": "POST".',
+    "url": 'Add the endpoint, such as "url": "/v1/chat/completions".',
+    "body": 'Put the model\'s parameters under it: "body": {"model": ...}.',
+}
+_WRAP = 'Write {"custom_id": ..., "method": "POST", "url": "/v1/chat/completions", "body": {"model": ...}}.'
+# A key that gives away a line written for something else.
+_OTHER_SHAPES = {
+    "params": 'It has "params", as Anthropic\'s batches do. Rename that to "body", and add "method" and "url".',
+    "modelInput": f"It is in Amazon Bedrock's format. {_WRAP}",
+    "request": f"It is in Gemini's or Vertex AI's format. {_WRAP}",
+    "requests": 'It holds a list of "requests". Put each of them on a line of its own.',
+    "response": "It looks like a line of a batch's results. Send the input file instead.",
+    **dict.fromkeys(("messages", "prompt", "input"), f"The model's parameters stand at its top level. {_WRAP}"),
+}
+_SPELLINGS = {
+    spelling: endpoint
+    for endpoint in ENDPOINTS
+    for spelling in (endpoint, endpoint[1:], endpoint.removeprefix("/v1"), endpoint.removeprefix("/v1/"))
+}
+_INTEGER = re.compile(rb"-?\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    number: int
+    custom_id: str
+    model: str
+    body: bytes  # one JSON object, its numbers and strings as the user wrote them
+
+
+@dataclass(frozen=True, slots=True)
+class BadLine:
+    number: int
+    custom_id: str | None  # None where it has none or repeats one
+    fault: Fault
+    raw: bytes  # the line as read, which need not be UTF-8; empty without a custom_id
+
+
+class _Refused(Exception):
+    def __init__(self, code: str, param: str | None, cause: str) -> None:
+        self.code, self.param, self.cause = code, param, cause
+
+
+def endpoint_of(url: str) -> str | None:
+    """The endpoint that a url means, with or without its leading slash and /v1."""
+    return _SPELLINGS.get(url)
+
+
+def bad_line(text: bytes, number: int, custom_id: str | None, fault: Fault) -> BadLine:
+    return BadLine(number, custom_id, fault, b"" if custom_id is None else text)
+
+
+def decode(number: int, text: bytes, endpoint: str | None) -> tuple[Line | BadLine, str | None]:
+    """A line judged by itself, and the endpoint that it names. With `endpoint` given it must name that one."""
+    custom_id = named = None
+    try:
+        fields = syntax.parse(text)
+        if "custom_id" in fields:
+            custom_id = _custom_id(number, fields["custom_id"])
+        _require_envelope(fields)
+        if custom_id is None:
+            raise _unusable_id(fields["custom_id"])
+        named = _endpoint(fields["url"], endpoint)
+        model, body = _body(text, fields, named)
+    except syntax.PastLimit as error:
+        raise Unreadable(Fault.at(number, "limit_exceeded", str(error))) from None
+    except syntax.NotAnObject as error:
+        if (written := syntax.salvage(text, "custom_id")) is not None:
+            custom_id = _custom_id(number, written)
+        fault = Fault.at(number, "invalid_json_line", str(error))
+    except _Refused as refusal:
+        fault = Fault.at(number, refusal.code, refusal.cause, refusal.param)
+    else:
+        return Line(number, custom_id, model, body), named
+    return bad_line(text, number, custom_id, fault), named
+
+
+def _custom_id(number: int, value: Raw) -> str | None:
+    written = bytes(value)
+    if written.startswith(b'"'):
+        custom_id = decode_string(written)
+    elif _INTEGER.fullmatch(written):
+        custom_id = written.decode()
+    else:
+        return None
+    if len(custom_id) > MAX_ID_LENGTH:
+        cause = f"custom_id has {len(custom_id):,} characters. Shorten it to at most {MAX_ID_LENGTH}."
+        raise Unreadable(Fault.at(number, "limit_exceeded", cause, "custom_id"))
+    return custom_id or None
+
+
+def _unusable_id(value: Raw) -> _Refused:
+    what = {"a string": "empty", "a number": "a decimal number"}.get(kind(value), kind(value))
+    return _Refused("invalid_request", "custom_id", f'custom_id is {what}. Make it a string, such as "request-1".')
+
+
+def _require_envelope(fields: Fields) -> None:
+    if not fields.keys() >= _REQUIRED.keys():
+        raise _missing(fields)
+    if (method := _string(fields["method"], "method")).upper() != "POST":
+        raise _Refused("invalid_request", "method", f'method is {quoted(method)}. It must be "POST".')
+
+
+def _missing(fields: Fields) -> _Refused:
+    name = next(name for name in _REQUIRED if name not in fields)
+    fix = _REQUIRED[name]
+    if alike := next((key for key in fields if re.sub(r"[\s_-]", "", key).lower() == name.replace("_", "")), None):
+        fix = f"Rename {quoted(alike)} to that."
+    elif "body" not in fields:
+        fix = next((advice for key, advice in _OTHER_SHAPES.items() if key in fields), fix)
+    return _Refused("missing_required_parameter", name, f'the line has no "{name}". {fix}')
+
+
+def _endpoint(value: Raw, expected: str | None) -> str:
+    url = _string(value, "url")
+    named = endpoint_of(url)
+    if named is not None and expected in (None, named):
+        return named
+    if expected is None:
+        cause = f"url {quoted(url)} is not an endpoint for batches. Use one of {', '.join(ENDPOINTS)}."
+    else:
+        fix = "Change the url, or send the line in another batch." if named else "Write exactly that."
+        cause = f"url is {quoted(url)}, but the batch's endpoint is {quoted(expected)}. {fix}"
+    raise _Refused("invalid_url", "url", cause)
+
+
+def _body(text: bytes, fields: Fields, endpoint: str) -> tuple[str, bytes]:
+    written = bytes(fields["body"])
+    body = _object(written, "body")
+    # Decoding keeps only the last of a repeated key, and each key that it dropped took a colon with it.
+    if encode_fields({**fields, "body": body}).count(b":") != text.count(b":"):
+        _refuse_repeats(text, "")
+        _refuse_repeats(written, "body.")
+    if "extra_body" in body or "extra_body" in fields:
+        for extra in (body.pop("extra_body", None), fields.get("extra_body")):
+            if extra is not None and bytes(extra) != b"null":
+                body |= _object(bytes(extra), "extra_body")  # it wins, as in the OpenAI SDK
+                _refuse_repeats(bytes(extra), "extra_body.")
+        written = encode_fields(body)
+
+    if "model" not in body or not (model := _string(body["model"], "body.model")):
+        raise _Refused("invalid_request", "body.model", 'body names no model. Add "model" with a registered name.')
+    if endpoint == "/v1/chat/completions":
+        _require_messages(body.get("messages"))
+    if "stream" in body:
+        _refuse_streaming(bytes(body["stream"]))
+    return model, written
+
+
+def _refuse_repeats(text: bytes, prefix: str) -> None:
+    if (key := syntax.repeated_key(text)) is not None:
+        name = quoted(prefix + key)
+        raise _Refused("invalid_request", name[1:-1], f"{name} is given twice. Keep the one that you mean.")
+
+
+def _require_messages(messages: Raw | None) -> None:
+    if messages is None or kind(messages) != "an array":
+        what = "missing" if messages is None else kind(messages)
+        cause = f'body.messages is {what}. A chat request needs an array like [{{"role": "user", "content": "Hi"}}].'
+        raise _Refused("invalid_request", "body.messages", cause)
+
+
+def _refuse_streaming(stream: bytes) -> None:
+    if stream == b"true":
+        raise _Refused("streaming_unsupported", "body.stream", 'a batch cannot stream. Remove "stream": true.')
+    if stream not in (b"false", b"null"):  # servers read 1 and "true" as true
+        raise _Refused("invalid_request", "body.stream", f"body.stream is {kind(stream)}. Remove it, or write false.")
+
+
+def _string(value: Raw, param: str) -> str:
+    try:
+        return decode_string(value)
+    except ValueError:
+        raise _Refused("invalid_request", param, f"{param} is {kind(value)}. Make it a string.") from None
+
+
+def _object(written: bytes, param: str) -> Fields:
+    if written.startswith(b"{"):
+        return decode_fields(written)
+    fix = "Put the object itself there, not its JSON text." if written.startswith(b'"{') else "Make it an object."
+    raise _Refused("invalid_request", param, f"{param} is {kind(written)}. {fix}")

@@ -1,0 +1,88 @@
+"""The checks that span a file: one endpoint, registered models, no id twice, and not too many requests."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
+
+from headrace.domain.faults import Fault, Unreadable, quoted
+from headrace.inputs.lines import BadLine, Line, bad_line, decode, endpoint_of
+from headrace.inputs.taken_ids import TakenIds
+
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_bytes: int = 20 * 10**9
+    max_requests: int = 20_000_000
+
+
+class Validator:
+    """Judges one file's lines, in order.
+
+    Without an `endpoint` the first request's is taken. `catalog` gives the endpoints that each registered model
+    serves; without one any model passes.
+    """
+
+    def __init__(self, *, endpoint: str | None, catalog: Mapping[str, Sequence[str]] | None, limits: Limits) -> None:
+        self.endpoint = endpoint and (endpoint_of(endpoint) or endpoint)
+        self.requests = 0
+        self._catalog = catalog
+        self._limits = limits
+        self._ids = TakenIds()
+        self._suggest = lru_cache(maxsize=1024)(self._suggestion)
+
+    def remember(self, number: int, custom_id: str | None) -> None:
+        """Replays a line that an earlier pass has judged."""
+        self.requests += 1
+        if custom_id is not None:
+            self._ids.take(custom_id, number)
+
+    def check(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Line | BadLine]:
+        """Pulls no line ahead of what it has yielded, so that its reader's position is right at every yield."""
+        for number, text in lines:
+            if self.requests >= self._limits.max_requests:
+                cause = f"the file has over {self._limits.max_requests:,} requests. Split it into several batches."
+                raise Unreadable(Fault.at(number, "limit_exceeded", cause))
+            self.requests += 1
+            yield self._judge(number, text)
+        if not self.requests:
+            raise Unreadable(Fault("empty_file", "The file has no requests. Write one JSON object a line."))
+
+    def _judge(self, number: int, text: bytes) -> Line | BadLine:
+        line, named = decode(number, text, self.endpoint)
+        self.endpoint = self.endpoint or named
+        if line.custom_id is not None and (first := self._ids.take(line.custom_id, number)) is not None:
+            if isinstance(line, BadLine):
+                return bad_line(text, number, None, line.fault)
+            cause = f"custom_id {quoted(line.custom_id)} is on line {first} too. Give each request its own."
+            return bad_line(text, number, None, Fault.at(number, "duplicate_custom_id", cause, "custom_id"))
+        if isinstance(line, Line) and (fault := self._model_fault(line)):
+            return bad_line(text, number, line.custom_id, fault)
+        return line
+
+    def _model_fault(self, line: Line) -> Fault | None:
+        if self._catalog is None:
+            return None
+        served = self._catalog.get(line.model)
+        if served is None:
+            suggestion = self._suggest(line.model[:_LONGEST_NAME])
+            cause = f'model {quoted(line.model)} is not registered. {suggestion}See "headrace models list".'
+            return Fault.at(line.number, "model_not_found", cause, "body.model")
+        if self.endpoint not in served:
+            cause = (
+                f"model {quoted(line.model)} does not serve {self.endpoint}, only {', '.join(served)}. "
+                "Name another model, or add the endpoint to this one's in the models file."
+            )
+            return Fault.at(line.number, "invalid_url", cause, "url")
+        return None
+
+    def _suggestion(self, model: str) -> str:
+        names = {name.lower(): name for name in self._catalog or ()}
+        if not names:
+            return "No model is yet. "
+        if close := get_close_matches(model.lower(), names):
+            return f"Did you mean {' or '.join(quoted(names[name]) for name in close)}? "
+        nearest = get_close_matches(model.lower(), names, cutoff=0)
+        return f"Registered: {', '.join(quoted(names[name]) for name in nearest)}{' and more' * (len(names) > 3)}. "

@@ -1,0 +1,1 @@
+"""The SageMaker endpoints that Headrace runs: deploying, scaling and removing them."""

@@ -1,0 +1,100 @@
+"""The steps of a managed model's state machine. Each reads the record, and takes it one stage further."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from headrace.aws.deployments import endpoint_of, steer
+from headrace.aws.sagemaker import Refused
+from headrace.aws.stack import Stack
+from headrace.domain.deployments import LONGEST_DEPLOY, Deployment
+from headrace.domain.outcomes import Outcome
+from headrace.telemetry import logger
+
+Step = Callable[[Stack, Deployment], Deployment]
+
+
+@dataclass(frozen=True)
+class Turn(Outcome):
+    check: bool = False  # the next step is the checker's
+
+
+def run_model_step(stack: Stack, event: Mapping[str, Any], step: Step) -> dict[str, Any]:
+    """Run a step on the event's model. An execution that has been replaced falls through every step."""
+    logger.append_keys(model=event["model"])
+    before = stack.state.get(Deployment.at(event["model"]))
+    if before is None or before.run != event["run"] or not before.is_moving:
+        return asdict(Turn())
+    after = step(stack, before)
+    logger.info("Step taken", step=event["step"], state=after.state, stage=after.stage)
+    if after.run != before.run or not after.is_moving:
+        return asdict(Turn())
+    if after.snag:
+        return asdict(Turn(faulted=True))  # which raises the alarm; the sweeper starts another execution
+    if after.stage != before.stage:
+        return asdict(Turn(again=True, check=after.stage == "check"))
+    # Slower as time passes, since each look costs state transitions and an execution has only so many.
+    seconds = int(min((stack.now() - after.stages[-1].began_at) / 10, 15))
+    return asdict(Turn(again=True, seconds=max(seconds, 1 + 2 * after.rounds), check=after.stage == "check"))
+
+
+def advance(stack: Stack, deployment: Deployment) -> Deployment:
+    try:
+        match deployment.stage:
+            case "create":
+                return _create(stack, deployment)
+            case "start":
+                return _await_service(stack, deployment)
+            case "remove":
+                return _remove(stack, deployment)
+    except Refused as refusal:
+        return give_up(stack, deployment, str(refusal))
+    return deployment
+
+
+def give_up(stack: Stack, deployment: Deployment, cause: str) -> Deployment:
+    logger.error("A stage has failed", stage=deployment.stage, cause=cause)
+    transition = Deployment.fail if deployment.state == "deploying" else Deployment.note_snag
+    return change_deployment(stack, deployment, lambda latest: transition(latest, cause, stack.now()))
+
+
+def change_deployment(stack: Stack, deployment: Deployment, transition: Callable[[Deployment], object]) -> Deployment:
+    """Apply a step's transition, unless another execution or another endpoint has come since the step began."""
+    began = deployment.run, deployment.generation
+    return stack.state.change(deployment.key, lambda it: (it.run, it.generation) == began and transition(it))
+
+
+def is_overdue(stack: Stack, deployment: Deployment) -> bool:
+    return stack.now() - deployment.stages[-1].began_at > LONGEST_DEPLOY
+
+
+def _create(stack: Stack, deployment: Deployment) -> Deployment:
+    assert deployment.recipe
+    try:
+        stack.endpoints.create(endpoint_of(stack, deployment.model), deployment.recipe)
+    finally:
+        # Stopping an execution does not stop its function, so a successor may have cleaned up too early.
+        if stack.state.need(deployment.key).run != deployment.run:
+            steer(stack, deployment.model, lambda latest: latest.note_stray(stack.now()))
+    return change_deployment(stack, deployment, lambda latest: latest.move_on("create", "start", stack.now()))
+
+
+def _await_service(stack: Stack, deployment: Deployment) -> Deployment:
+    name = endpoint_of(stack, deployment.model)
+    status, logs = stack.endpoints.status(name), f"Its log group is /aws/sagemaker/Endpoints/{name}."
+    if status is None or status.name == "Deleting":
+        return give_up(stack, deployment, "The endpoint was deleted while it was starting.")
+    if status.name == "InService":
+        return change_deployment(stack, deployment, lambda latest: latest.move_on("start", "check", stack.now()))
+    if status.name in ("Failed", "OutOfService"):
+        reason = (status.reason or "SageMaker gave no reason").rstrip(". ")
+        return give_up(stack, deployment, f"The endpoint did not start: {reason}. {logs}")
+    if is_overdue(stack, deployment):
+        return give_up(stack, deployment, f"The endpoint was still {status.name} after {LONGEST_DEPLOY} s. {logs}")
+    return deployment
+
+
+def _remove(stack: Stack, deployment: Deployment) -> Deployment:
+    if stack.endpoints.remove(endpoint_of(stack, deployment.model)):
+        return change_deployment(stack, deployment, lambda latest: latest.finish_removal(stack.now()))
+    return change_deployment(stack, deployment, Deployment.clear_snag)

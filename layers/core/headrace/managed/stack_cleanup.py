@@ -1,0 +1,71 @@
+"""The custom resource that takes the stack's endpoints with it when the stack is deleted."""
+
+import json
+import time
+import urllib.request
+from collections.abc import Mapping
+from typing import Any
+
+from headrace.aws.clients import tries
+from headrace.aws.deployments import all_deployments, endpoint_of
+from headrace.aws.sagemaker import Refused
+from headrace.aws.stack import Stack
+from headrace.telemetry import logger
+
+PATIENCE = 50 * 60  # CloudFormation waits an hour for its answer
+POLL_SECONDS = 10.0
+
+
+def serve_cloudformation(stack: Stack, event: Mapping[str, Any], function_arn: str, stop_at: float) -> None:
+    """An endpoint that is being created may outlast this invocation. Then the next one answers."""
+    give_up_at, failure = event.get("GiveUpAt", stack.now() + PATIENCE), None
+    try:
+        left = _remove_all(stack, min(stop_at, give_up_at)) if event["RequestType"] == "Delete" else []
+        if left and stack.now() < give_up_at:
+            payload = json.dumps({**event, "GiveUpAt": give_up_at})
+            stack.client("lambda").invoke(FunctionName=function_arn, InvocationType="Event", Payload=payload)
+            return
+        if left:
+            failure = f"SageMaker has not yet let go of {', '.join(left)}. Delete the stack again later."
+    except Exception as error:  # noqa: BLE001 - left without an answer, the stack would hang for an hour
+        logger.exception("The stack's endpoints could not be removed")
+        failure = f"The stack's endpoints could not be removed: {error}"
+    _answer(event, failure)
+
+
+def _remove_all(stack: Stack, stop_at: float) -> list[str]:
+    """The names of those that are still there. The model machine is deleted first, so none is made meanwhile."""
+    left = [endpoint_of(stack, each.model) for each in all_deployments(stack) if each.state != "down"]
+    refusals: list[Refused] = []
+
+    def is_done_with(name: str) -> bool:
+        try:
+            return stack.endpoints.remove(name)
+        except Refused as refusal:  # the others must still go
+            refusals.append(refusal)
+            return True
+
+    while (left := [name for name in left if not is_done_with(name)]) and stack.now() < stop_at:
+        time.sleep(POLL_SECONDS)
+    if refusals and not left:
+        raise refusals[0]
+    return left
+
+
+def _answer(event: Mapping[str, Any], failure: str | None) -> None:
+    answer = {name: event[name] for name in ("StackId", "RequestId", "LogicalResourceId")} | {
+        "Status": "FAILED" if failure else "SUCCESS",
+        "Reason": (failure or "")[:1000],
+        # An update that gave another id would be followed by a Delete for the old one.
+        "PhysicalResourceId": event.get("PhysicalResourceId", "managed-endpoints"),
+    }
+    # The URL is signed for an empty content type.
+    request = urllib.request.Request(
+        event["ResponseURL"], json.dumps(answer).encode(), {"Content-Type": ""}, method="PUT"
+    )
+    for _ in tries("take the custom resource's answer", 5):
+        try:
+            urllib.request.urlopen(request, timeout=10).close()
+            return
+        except OSError as error:
+            logger.warning("CloudFormation did not take the answer", error=type(error).__name__)

@@ -1,0 +1,1 @@
+"""The registry, and checking and profiling the models in it."""

@@ -1,0 +1,71 @@
+"""Reaching a model from inside the stack, within its cap."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import aiohttp
+
+from headrace.aws.clients import AWS_ERRORS
+from headrace.aws.deployments import endpoint_of
+from headrace.aws.stack import Stack
+from headrace.backends.connect import connect
+from headrace.backends.protocol import Backend
+from headrace.domain.lanes import Health, Lane
+from headrace.domain.leases import RENEW_AFTER
+from headrace.domain.models import Model
+
+CHECK_SECONDS = 30
+
+
+def backend_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> Backend:
+    key = stack.model_keys.get(model.name) if model.api_key_env else None
+    endpoint = endpoint_of(stack, model.name) if model.deploy else model.sagemaker_endpoint
+    return connect(session, model, api_key=key, sagemaker_endpoint=endpoint)
+
+
+class NoRoom(Exception):
+    def __init__(self, model: Model) -> None:
+        super().__init__(
+            f'Every call that model "{model.name}" allows is taken by slow requests or a profile. Try again later.'
+        )
+
+
+@dataclass
+class Visit:
+    health: Health | None = None  # what the guest found, to be left on the lane
+
+
+@asynccontextmanager
+async def borrowed(
+    stack: Stack, model: Model, *, lane: int = 0, calls: int = 1, patience: float
+) -> AsyncIterator[Visit]:
+    """Borrow room for `calls` calls on a lane. Its holder, if any, gives way as its own calls end."""
+    guest, blank, visit = f"guest-{secrets.token_hex(6)}", Lane(model.name, lane), Visit()
+
+    async def ask() -> bool:
+        latest = await asyncio.to_thread(
+            stack.state.upsert, blank, lambda record: record.borrow(guest, model.lane_cap(lane), calls, stack.now())
+        )
+        return latest.shares[guest].calls >= calls
+
+    async def keep() -> None:
+        while not (await asyncio.wait([over], timeout=RENEW_AFTER))[0]:
+            with suppress(*AWS_ERRORS):  # the lease outlasts a few misses
+                await ask()
+
+    give_up_at, keeper, over = stack.now() + patience, None, asyncio.get_running_loop().create_future()
+    try:
+        while not await ask():
+            if stack.now() >= give_up_at:
+                raise NoRoom(model)
+            await asyncio.sleep(0.25)
+        keeper = asyncio.create_task(keep())
+        yield visit
+    finally:
+        if keeper:
+            over.set_result(None)
+            await keeper  # a renewal that landed after the leaving would hold the room for a whole lease
+        await asyncio.to_thread(stack.state.upsert, blank, lambda record: record.leave(guest, visit.health))

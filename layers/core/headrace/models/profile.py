@@ -1,0 +1,73 @@
+"""One level of a profile, or as much of it as fits into an invocation."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from random import Random
+
+import msgspec
+
+from headrace.aws.stack import Stack
+from headrace.backends.check import check, check_id
+from headrace.backends.connect import open_session
+from headrace.backends.protocol import Backend
+from headrace.domain.bodies import outgoing
+from headrace.domain.models import Model
+from headrace.domain.replies import Meaning, NoReply, Reply, Trouble, meaning_of
+from headrace.domain.results import answered
+from headrace.models.connect import CHECK_SECONDS, backend_for, borrowed
+from headrace.models.profile_levels import MOST_CONCURRENCY, MOST_PER_PART, Level
+from headrace.models.workloads import Workload
+
+PART_SECONDS = 240  # for starting calls; the operator hears nothing until a part ends
+_SPARE_SECONDS = 20
+
+
+async def measure(
+    stack: Stack, model: Model, workload: Workload, concurrency: int, samples: int, ends_at: float
+) -> Level | Trouble:
+    """Raises NoRoom. It holds every lane whole, so nothing else calls the model, and may go past the cap itself."""
+    async with open_session() as session, AsyncExitStack() as lanes:
+        backend = await asyncio.to_thread(backend_for, stack, session, model)
+        for lane in range(model.lanes):
+            await lanes.enter_async_context(borrowed(stack, model, lane=lane, calls=model.lane_cap(lane), patience=10))
+        # Also the warm-up: a server may load its model on the first call.
+        if trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)):
+            return trouble
+        left = ends_at - stack.now() - _SPARE_SECONDS
+        meter = _Meter(backend, model, workload, min(concurrency, MOST_CONCURRENCY), min(model.timeout, left))
+        return await meter.run(min(samples, MOST_PER_PART), min(left - model.timeout, PART_SECONDS))
+
+
+class _Meter:
+    def __init__(self, backend: Backend, model: Model, workload: Workload, concurrency: int, timeout: float) -> None:
+        self._backend, self._model, self._workload, self._timeout = backend, model, workload, timeout
+        self._level, self._random = Level(concurrency), Random()
+        self._reading = asyncio.Semaphore(8)  # large replies; a whole level's would not fit in memory
+
+    async def run(self, samples: int, seconds: float) -> Level:
+        numbers, began = iter(range(samples)), time.monotonic()
+
+        async def keep_a_slot_full() -> None:
+            for number in numbers:
+                await self._call(number)
+                if time.monotonic() - began >= seconds:
+                    return
+
+        await asyncio.gather(*(keep_a_slot_full() for _ in range(self._level.concurrency)))
+        self._level.seconds = time.monotonic() - began
+        return self._level
+
+    async def _call(self, number: int) -> None:
+        endpoint, level = self._workload.endpoint, self._level
+        body = outgoing(msgspec.json.encode(self._workload.body(number, self._random)), endpoint, self._model)
+        began = time.monotonic()
+        reply = await self._backend.send(endpoint, body, check_id(), self._timeout, lambda: self._reading)
+        seconds = time.monotonic() - began
+        if isinstance(reply, Reply) and meaning_of(reply) is Meaning.ANSWER and (result := answered("", "", "", reply)):
+            level.latencies.append(round(seconds, 4))
+            level.input_tokens += result.tally.input_tokens
+            level.output_tokens += result.tally.output_tokens
+        else:
+            kind = reply.cause if isinstance(reply, NoReply) else f"HTTP {reply.status}"
+            level.errors[kind] = level.errors.get(kind, 0) + 1

@@ -1,1 +1,0 @@
-"""The steps of a batch's life, from its opening to its announcement."""

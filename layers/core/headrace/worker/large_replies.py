@@ -1,0 +1,24 @@
+"""Large answers enter a worker a few at a time. A full lane of embeddings, read at once, would take gigabytes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from headrace.worker.wakeup import Wakeup
+
+AT_ONCE = 4
+
+
+class LargeReplies:
+    def __init__(self, is_closed: Callable[[], bool]) -> None:
+        self._is_closed, self._places, self._wakeup = is_closed, asyncio.Semaphore(AT_ONCE), Wakeup()
+
+    def look_again(self) -> None:
+        self._wakeup.set()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._places:
+            while self._is_closed():
+                await self._wakeup.wait(1)
+            yield

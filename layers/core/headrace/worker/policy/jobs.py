@@ -1,0 +1,95 @@
+"""Claimed lines, as a worker holds them in memory."""
+
+from dataclasses import dataclass, field
+
+from headrace.domain.backlogs import Backlog
+from headrace.domain.bodies import prompt_order
+from headrace.domain.plans import ShardLines
+from headrace.domain.results import Result, result_id
+from headrace.domain.shards import Claim, Marks, Shard, positions
+
+SUSPECT_STRIKES = 2
+MAX_STRIKES = 4
+
+
+@dataclass(eq=False)
+class Holding:
+    """One claim on one shard, and what has happened to its lines since the last flush."""
+
+    backlog: Backlog
+    shard: int
+    token: str
+    claim: Claim
+    unfinished: int  # the lines that wait or are in flight here
+    body_bytes: int = 0
+    results: dict[int, Result] = field(default_factory=dict)
+    result_bytes: int = 0
+    marks: dict[int, Marks] = field(default_factory=dict)
+    flushes: int = 0
+
+    @property
+    def shard_id(self) -> str:
+        return self.backlog.shard_id(self.shard)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.results or self.marks) or self.unfinished != self.claim.lines
+
+    def jobs(self, shard: Shard, content: ShardLines) -> list["Job"]:
+        """Its lines, in the order to send them."""
+        jobs = []
+        for position in positions(self.claim.lines):
+            number, custom_id, body = content.lines[position]
+            line_id = result_id(self.backlog.batch_id, content.cut, number)
+            jobs.append(Job(self, position, line_id, custom_id, body, shard.marks.get(position, Marks())))
+            self.body_bytes += len(body)
+        # Every other shard runs backwards, so that it begins with the prefixes that are still cached.
+        return sorted(jobs, key=lambda job: prompt_order(job.body), reverse=self.shard % 2 == 1)
+
+    def flushed(self, results: dict[int, Result], marks: dict[int, Marks]) -> None:
+        for position, result in results.items():
+            del self.results[position]
+            self.result_bytes -= len(result.text)
+        self.marks = {position: mark for position, mark in self.marks.items() if marks.get(position) != mark}
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """One line, from its claim to its result."""
+
+    holding: Holding
+    position: int
+    id: str
+    custom_id: str
+    body: bytes
+    marks: Marks
+    request_id: str = ""
+    sent_at: float = 0.0
+    goes_alone: bool = False  # its last attempt, after failing beside others
+    refusals: int = 0
+    refused_at: float = 0.0
+
+    @property
+    def batch_id(self) -> str:
+        return self.holding.backlog.batch_id
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.marks.strikes >= SUSPECT_STRIKES or self.goes_alone
+
+    @property
+    def is_on_last_chance(self) -> bool:
+        return self.marks.strikes >= MAX_STRIKES - 1 or self.goes_alone
+
+    def mark(self, marks: Marks) -> None:
+        self.marks = self.holding.marks[self.position] = marks
+
+    def finish(self, result: Result) -> None:
+        self.holding.results[self.position] = result
+        self.holding.result_bytes += len(result.text)
+        self.give_back()
+
+    def give_back(self) -> None:
+        """Let go of the line. Without a result, the next flush frees it for another claim."""
+        self.holding.unfinished &= ~(1 << self.position)
+        self.holding.body_bytes -= len(self.body)

@@ -1,0 +1,21 @@
+"""How one of a worker's loops wakes another."""
+
+import asyncio
+
+
+class Wakeup:
+    """An event that resets itself. Set while nobody waits, it ends the next wait at once."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, self._event.set)
+        try:
+            await self._event.wait()
+        finally:
+            timer.cancel()
+            self._event.clear()

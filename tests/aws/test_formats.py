@@ -1,0 +1,89 @@
+"""What each format version stored still opens whole. A file in formats/ is a stack caught at work: never edit it."""
+
+import json
+from base64 import b64decode
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from headrace.domain.backlogs import Backlog
+from headrace.domain.batches import Batch
+from headrace.domain.deployments import Deployment
+from headrace.domain.files import File, Upload
+from headrace.domain.lanes import Lane
+from headrace.domain.owners import ApiKey, Owner, Roster
+from headrace.domain.quarantine import Quarantine
+from headrace.domain.receipts import Receipt
+from headrace.domain.records import FORMAT, Key, Record
+from headrace.domain.registrations import Registration
+from headrace.domain.shards import Shard
+from headrace.domain.weights import Weights
+from tests.support.lines import numbered, parsed
+from tests.support.model_server import ModelServer
+from tests.support.moto_stack import Clock
+from tests.support.rig import Rig
+from tests.support.runs import answers
+
+KINDS = {"key": ApiKey, "model": Registration} | {
+    kind.__name__.lower(): kind
+    for kind in (Backlog, Batch, Deployment, File, Lane, Owner, Quarantine, Receipt, Roster, Shard, Upload, Weights)
+}
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def records(request, stack):
+    """Puts it all back. Gives each record's table, key and stored fields."""
+    found = []
+    for entry in parsed((Path(__file__).with_name("formats") / f"{request.param}.jsonl").read_bytes()):
+        if "bucket" in entry:
+            content = b64decode(entry["content"])
+            stack.client("s3").put_object(Bucket=f"test-{entry['bucket']}", Key=entry["key"], Body=content)
+            continue
+        item = {name: {"B": b64decode(v["B"])} if "B" in v else v for name, v in entry["item"].items()}
+        stack.client("dynamodb").put_item(TableName=f"test-{entry['table']}", Item=item)
+        if "data" in item:
+            key = Key(KINDS[item["pk"]["S"].partition("#")[0]], item["pk"]["S"], item["sk"]["S"])
+            found.append((getattr(stack, entry["table"]), key, json.loads(item["data"]["S"])))
+    return found
+
+
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_every_record_opens_under_its_key_with_all_its_fields(records):
+    for table, key, stored in records:
+        record = table.need(key)
+        assert record.key == key
+        assert holds(json.loads(msgspec.json.encode(record)), stored), key
+
+
+def test_every_kind_of_record_is_known_here():
+    assert {kind.__name__ for kind in Record.__subclasses__()} == {kind.__name__ for kind in KINDS.values()}
+
+
+@pytest.mark.parametrize("caught", ["completed", "assembling", "running", "splitting"])
+def test_a_batch_that_was_caught_at_any_stage_ends_whole(stack, records, caught):
+    (batch,) = (table.need(key) for table, key, data in records if key.kind is Batch and data["input"]["key"] == caught)
+    stack.now = clock = Clock(batch.created_at + 600)
+    # The restored input has another version id.
+    stack.state.change(batch.key, lambda it: setattr(it, "input", replace(it.input, version=None)))
+    with ModelServer(answer_with=lambda call: f"answer to {call.prompt}") as server:
+        rig = Rig(stack, clock, server)
+        rig.register()
+        assert rig.run(batch.id).status == "completed"
+    output, errors = rig.files(batch.id)
+    lines = [line for line in output + errors if line["custom_id"]]
+    assert sorted(line["custom_id"] for line in lines) == numbered(5)
+    assert all(
+        answer.startswith(f"answer to {line['custom_id']}")
+        for answer, line in zip(answers(output), output, strict=True)
+    )
+    counts = rig.view(batch.id).request_counts
+    assert (counts.total, counts.completed) == (len(output + errors), len(output))

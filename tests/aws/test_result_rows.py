@@ -1,0 +1,60 @@
+import random
+
+import pytest
+
+from headrace.aws.clients import Busy
+from headrace.aws.result_rows import RowMissing
+from headrace.domain.results import Tally
+from headrace.domain.shards import Shard, bits
+
+
+def shard_of(texts):
+    tally = Tally(completed=len(texts), size=sum(map(len, texts.values())))
+    return Shard("batch_1/shards/0-0", 1000, 0, done=bits(texts), tally=tally)
+
+
+def store(stack, texts, epoch=1):
+    stack.rows.put("batch_1/shards/0-0", epoch, 1, texts, ttl=2_000_000_000)
+
+
+def packs(stack):
+    return stack.client("s3").list_objects_v2(Bucket=stack.settings.data_bucket)["KeyCount"]
+
+
+@pytest.mark.parametrize(("size", "count", "in_packs"), [(100, 60, 0), (1500, 3, 0), (1500, 60, 1), (500_000, 3, 1)])
+def test_results_come_back_whole_from_rows_or_from_a_pack(stack, size, count, in_packs):
+    texts = {position * 7: random.Random(position).randbytes(size) for position in range(count)} | {999: b"short"}
+    store(stack, texts)
+    assert list(stack.rows.texts(shard_of(texts))) == list(texts.values())
+    assert list(stack.rows.texts(shard_of(texts), first=8)) == list(texts.values())[2:]
+    assert packs(stack) == in_packs
+
+
+def test_a_stale_workers_late_rows_are_never_read(stack):
+    store(stack, {1: b"committed"}, epoch=10)
+    store(stack, {0: b"stale", 1: b"stale", 2: b"stale"}, epoch=9)
+    assert list(stack.rows.texts(shard_of({1: b"committed"}))) == [b"committed"]
+
+
+def test_a_committed_row_that_is_gone_is_a_fault_and_not_a_shifted_answer(stack):
+    store(stack, {1: b"one"})
+    with pytest.raises(RowMissing):
+        next(stack.rows.texts(shard_of({0: b"zero", 1: b"one"})))
+
+
+def test_unprocessed_rows_are_written_again_and_never_dropped_in_silence(stack, monkeypatch):
+    client, texts = stack.client("dynamodb"), {position: b"%d" % position for position in range(40)}
+    write = client.batch_write_item
+
+    def write_ten(RequestItems):
+        ((table, writes),) = RequestItems.items()
+        assert len(writes) <= 25
+        write(RequestItems={table: writes[:10]})
+        return {"UnprocessedItems": {table: writes[10:]} if writes[10:] else {}}
+
+    monkeypatch.setattr(client, "batch_write_item", write_ten)
+    store(stack, texts)
+    assert list(stack.rows.texts(shard_of(texts))) == list(texts.values())
+    monkeypatch.setattr(client, "batch_write_item", lambda RequestItems: {"UnprocessedItems": RequestItems})
+    with pytest.raises(Busy):
+        store(stack, texts)

@@ -1,0 +1,52 @@
+import pytest
+from pydantic import ValidationError
+
+from headrace.domain.models import Deploy, Model
+from headrace.domain.recipes import endpoint_name, gpus_of
+from headrace.domain.weights import needed_files
+
+MODEL = Model(name="chat", url="http://127.0.0.1/v1")
+
+
+@pytest.mark.parametrize(
+    ("needed", "others"),
+    [
+        (
+            "config.json model.safetensors.index.json model-1.safetensors tokenizer.model",
+            "pytorch_model.bin pytorch_model.bin.index.json consolidated.safetensors params.json original/a.pth",
+        ),
+        ("config.json pytorch_model.bin", "tf_model.h5 flax_model.msgpack training_args.bin .gitattributes"),
+        ("model.safetensors 1_Pooling/config.json 2_Dense/pytorch_model.bin", "onnx/config.json rust_model.ot"),
+        ("consolidated.safetensors params.json", ""),
+        ("", "config.json model.gguf model.tar.gz"),
+    ],
+)
+def test_only_one_format_of_the_weights_is_needed(needed: str, others: str) -> None:
+    assert needed_files(f"{needed} {others}".split()) == set(needed.split())
+
+
+def test_gpus_follow_the_family_and_size() -> None:
+    sizes = ("g5.2xlarge", "g5.12xlarge", "g5.16xlarge", "g6e.48xlarge", "p4d.24xlarge", "p5.4xlarge")
+    assert [gpus_of(f"ml.{size}") for size in sizes] == [1, 4, 1, 8, 8, 1]
+
+
+def test_any_models_endpoint_name_suits_sagemaker_and_is_its_own() -> None:
+    names = [endpoint_name("hr-0a1b2c3d-", name) for name in ("Chat", "chat", "模型", "x" * 200, "a/b", "a.b")]
+    assert len(set(names)) == 6
+    assert all(Model(name="m", sagemaker_endpoint=name) and name == name.lower() for name in names)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"source": "https://huggingface.co/org/model"},
+        {"source": "../model"},
+        {"idle_minutes": float("inf")},
+        {"environment": {"HF_TOKEN": "secret"}},
+        {"environment": {"SM_VLLM_SERVED_MODEL_NAME": "other"}},
+        {"environment": {"max-model-len": 8192}},
+    ],
+)
+def test_a_deploy_block_that_cannot_work_is_refused(settings: dict[str, object]) -> None:
+    with pytest.raises(ValidationError):
+        Deploy.model_validate({"source": "org/model", "instance_type": "ml.g5.xlarge"} | settings)

@@ -1,0 +1,3 @@
+from tests.managed.conftest import site
+
+__all__ = ["site"]
