@@ -18,7 +18,6 @@ import httpx
 from headrace.aws.stack import Stack
 from headrace.backends.check import tiny_request
 from headrace.domain.owners import ApiKey
-from headrace.domain.registrations import Registration
 from headrace_cli.operator import create_key, open_stack, stack_outputs
 from headrace_cli.problems import Problem
 
@@ -32,7 +31,7 @@ def main(name: str = "") -> None:
         raise Problem("HEADRACE_BASE_URL is not set. Set it to the stack's BaseUrl output, or source serve's env file.")
     stack = open_stack()
     outputs = stack_outputs(stack.session, stack.settings.stack_name)
-    entries = stack.registry.partition(Registration, Registration.PARTITION)
+    entries = stack.models.entries()
     model = next((entry.model for entry in entries if name in ("", entry.name)), None)
     if model is None:
         raise Problem(f'There is no model {name or "yet"}. Register one with "headrace models apply".')

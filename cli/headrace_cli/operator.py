@@ -18,7 +18,6 @@ from headrace.aws.stack import Stack
 from headrace.domain.faults import quoted
 from headrace.domain.models import Model
 from headrace.domain.owners import OWNER_NAME_RULE, ApiKey, Owner, is_owner_name
-from headrace.domain.registrations import Registration
 from headrace.settings import Settings
 from headrace_cli.problems import Problem
 
@@ -141,7 +140,7 @@ def apply_models(stack: Stack, models: list[Model]) -> None:
     for model in models:
         if key := keys[model.name]:
             stack.model_keys.put(model.name, key)
-        _register(stack, model)
+        stack.models.put(model, stack.now())
 
 
 def _key_of(model: Model) -> str | None:
@@ -154,9 +153,3 @@ def _key_of(model: Model) -> str | None:
             "one line of plain text. Export it and apply again."
         )
     return key
-
-
-def _register(stack: Stack, model: Model) -> None:
-    definition = model.model_dump(mode="json", exclude_unset=True)
-    blank = Registration(model.name, definition, int(stack.now()))
-    stack.registry.upsert(blank, lambda registration: registration.redefine(definition))

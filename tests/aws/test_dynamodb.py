@@ -1,9 +1,14 @@
+import json
+
 import pytest
 
 from headrace.aws.dynamodb import Missing
 from headrace.domain.files import File, Location
+from headrace.domain.migrations import MIGRATIONS, with_unknown_fields
 from headrace.domain.owners import Roster
-from headrace.domain.records import UnknownFormat
+from headrace.domain.records import UnknownFormat, UnreadableRecord
+from headrace.domain.results import Tally
+from headrace.domain.shards import Shard
 
 
 def test_a_change_that_loses_a_race_is_applied_again_to_the_winners_record(stack):
@@ -63,3 +68,51 @@ def test_a_record_from_a_later_release_is_refused_not_misread(stack):
     stack.client("dynamodb").put_item(TableName=stack.settings.state_table, Item=item)
     with pytest.raises(UnknownFormat, match="Upgrade Headrace"):
         stack.state.get(Roster.at("ann"))
+
+
+def put_raw(stack, key, data, format=1, **attributes):
+    item = {"pk": {"S": key.pk}, "sk": {"S": key.sk}, "format": {"N": str(format)}, "version": {"S": "v"}}
+    stack.client("dynamodb").put_item(
+        TableName=stack.settings.state_table, Item=item | {"data": {"S": json.dumps(data)}} | attributes
+    )
+
+
+def get_raw(stack, key):
+    wanted = {"pk": {"S": key.pk}, "sk": {"S": key.sk}}
+    return stack.client("dynamodb").get_item(TableName=stack.settings.state_table, Key=wanted)["Item"]
+
+
+def test_a_change_keeps_what_a_later_release_stored_at_any_depth(stack):
+    claims = {name: {"lines": 1 << n, "epoch": n, "until": 99, "later": name} for n, name in enumerate("ab")}
+    stored = {"id": "s", "size": 999, "keep_until": 9, "done": 1 << 998, "claims": claims, "tally": {"later": 7}}
+    put_raw(stack, Shard.at("s"), stored | {"later": [1]}, extra={"S": "attribute"})
+    stack.state.change(Shard.at("s"), lambda shard: shard.settle("a", {0: Tally(completed=1)}, {}, 0, 0))
+    item = get_raw(stack, Shard.at("s"))
+    data = json.loads(item["data"]["S"])
+    assert (data["later"], data["tally"]["later"], data["tally"]["completed"]) == ([1], 7, 1)
+    assert (data["done"], data["claims"], item["extra"]) == (1 << 998 | 1, {"b": claims["b"]}, {"S": "attribute"})
+
+
+def test_unknown_fields_follow_the_elements_of_a_list():
+    stored, understood = [{"a": 1, "x": 1}, {"a": 2, "x": 2}], [{"a": 1}, {"a": 2}]
+    assert with_unknown_fields(stored, understood, [{"a": 0}, {"a": 1}, {"a": 2}]) == [{"a": 0}, *stored]
+    assert with_unknown_fields(stored, understood, [{"a": 1}, {"a": 3}]) == [stored[0], {"a": 3, "x": 2}]
+
+
+def test_an_older_record_is_migrated_as_it_is_read_and_stored_in_the_new_format(stack, monkeypatch):
+    monkeypatch.setitem(MIGRATIONS, "Roster", [lambda old: {"owner": old["name"], "batches": {"a": 1}}])
+    put_raw(stack, Roster.at("ann"), {"name": "ann"})
+    assert stack.state.change(Roster.at("ann"), lambda roster: roster.enter("b", 2)) == Roster("ann", {"a": 1, "b": 2})
+    assert get_raw(stack, Roster.at("ann"))["format"] == {"N": "2"}
+    assert stack.state.need(Roster.at("ann")).batches == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize(("data", "format"), [({"owner": "bob"}, 2), ({"owner": 5}, 1)])
+def test_a_reader_of_many_records_can_do_without_an_unreadable_one(stack, data, format):
+    stack.state.create(Roster("ann"))
+    put_raw(stack, Roster.at("bob"), data, format)
+    skipped = []
+    assert stack.state.partition(Roster, Roster.PARTITION, lambda key, _: skipped.append(key)) == [Roster("ann")]
+    assert skipped == [Roster.at("bob")]
+    with pytest.raises(UnreadableRecord, match="roster bob"):
+        stack.state.partition(Roster, Roster.PARTITION)

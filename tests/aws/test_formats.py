@@ -17,7 +17,7 @@ from headrace.domain.owners import ApiKey, Owner, Roster
 from headrace.domain.quarantine import Quarantine
 from headrace.domain.receipts import Receipt
 from headrace.domain.records import FORMAT, Key, Record
-from headrace.domain.registrations import Registration
+from headrace.domain.registrations import LaterSettings, Registration
 from headrace.domain.shards import Shard
 from headrace.domain.weights import Weights
 from tests.support.lines import numbered, parsed
@@ -26,7 +26,7 @@ from tests.support.moto_stack import Clock
 from tests.support.rig import Rig
 from tests.support.runs import answers
 
-KINDS = {"key": ApiKey, "model": Registration} | {
+KINDS = {"key": ApiKey, "model": Registration, "model-settings": LaterSettings} | {
     kind.__name__.lower(): kind
     for kind in (Backlog, Batch, Deployment, File, Lane, Owner, Quarantine, Receipt, Roster, Shard, Upload, Weights)
 }

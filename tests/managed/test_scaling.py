@@ -123,7 +123,7 @@ def test_an_endpoint_goes_with_its_model(site: Site, how: str) -> None:
             registry.deactivate(site.stack, NAME, "it is rude.")
             assert "it is rude" in site.submit().errors[0].message
         case _:
-            site.stack.registry.delete(registry.registered(site.stack, NAME).key)
+            site.stack.models.delete(NAME)
     site.sweep()
     assert registry.listing(site.stack)[0]["deployment"]["state"] == "removing"
     site.drive()

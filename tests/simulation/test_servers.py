@@ -7,7 +7,6 @@ import pytest
 
 from headrace.domain.lanes import Lane
 from headrace.domain.owners import Owner
-from headrace.domain.registrations import Registration
 from headrace.domain.replies import NoReply, Reply
 from tests.simulation.test_worker import finish, sent, waiting_for
 from tests.simulation.world import World
@@ -130,7 +129,7 @@ def test_raising_the_cap_by_a_lane_never_overshoots_it():
     async def raise_it():
         await asyncio.sleep(15)
         world.model = world.model.model_copy(update={"max_concurrency": 300})
-        world.stack.registry.change(Registration.at("model"), lambda it: it.redefine(world.model.model_dump()))
+        world.stack.models.put(world.model, 0)
 
     finish(world, world.submit(["plain"] * 1500), meanwhile=raise_it)
     assert world.engine.peak == 300

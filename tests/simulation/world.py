@@ -22,7 +22,6 @@ from headrace.domain.batches import Batch
 from headrace.domain.files import File, Location
 from headrace.domain.models import Model
 from headrace.domain.outcomes import DONE, Outcome
-from headrace.domain.registrations import Registration
 from headrace.models.connect import NoRoom, borrowed
 from headrace.settings import Settings
 from headrace.worker.invocation import hold_a_lane
@@ -47,7 +46,7 @@ class World:
         self.stack = Stack(SETTINGS, self.cloud, self.loop.now)
         self.engine = Engine(self.loop, self.random, latency=latency, slots=slots)
         self.model = Model(name="model", url="http://model/v1", max_concurrency=cap, request_timeout_seconds=timeout)
-        self.stack.registry.create(Registration("model", self.model.model_dump(), 0))
+        self.stack.models.put(self.model, 0)
         self.worker_seconds = worker_seconds
         self.copies = lambda: 1  # how often a message is delivered
         self.workers, self.faults, self.prompts = [], [], defaultdict(list)

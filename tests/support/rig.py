@@ -16,7 +16,6 @@ from headrace.batches.s3_intake import receive
 from headrace.batches.split import split
 from headrace.domain.batches import Batch
 from headrace.domain.files import File
-from headrace.domain.registrations import Registration
 from headrace.worker.invocation import work
 from headrace_cli.operator import apply_models
 from tests.support.audit import audit
@@ -32,7 +31,7 @@ class Rig:
         apply_models(self.stack, [self.server.model(name, **fields)])
 
     def unregister(self, name):
-        self.stack.registry.delete(Registration.at(name))
+        self.stack.models.delete(name)
 
     def put(self, content, key="in.jsonl", **metadata):
         """Put an object into the input bucket, and return the record that S3 would send."""

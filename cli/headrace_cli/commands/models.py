@@ -97,7 +97,7 @@ def profile(
     report = profile.report_of(name, found, hourly_price)
     recommended = None if found.interruption else report["recommended_concurrency"]
     if apply and recommended:
-        stack.registry.change(entry.key, lambda latest: latest.set_concurrency(recommended))
+        stack.models.set_concurrency(name, recommended)
     if found.interruption:
         say(f"error: the sweep was cut short. {found.interruption}")
     (print_json if as_json else profile.print_profile)(report | {"applied": bool(apply and recommended)})

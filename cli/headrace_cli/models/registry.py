@@ -9,19 +9,15 @@ from headrace.aws.reads import work_for
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment, Stage
 from headrace.domain.faults import quoted
-from headrace.domain.registrations import Registration
+from headrace.domain.registrations import ModelEntry
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import duration, local_time, print_table, printable
 
 Json = dict[str, Any]
 
 
-def registrations(stack: Stack) -> list[Registration]:
-    return stack.registry.partition(Registration, Registration.PARTITION)
-
-
-def registered(stack: Stack, name: str) -> Registration:
-    entries = {entry.name: entry for entry in registrations(stack)}
+def registered(stack: Stack, name: str) -> ModelEntry:
+    entries = {entry.name: entry for entry in stack.models.entries()}
     if name not in entries:
         guess = "".join(f"Did you mean {quoted(close)}? " for close in get_close_matches(name, entries, 1))
         raise Problem(f'Model {quoted(name)} is not registered. {guess}See "headrace models list".')
@@ -35,15 +31,15 @@ def refuse_while_it_has_work(stack: Stack, name: str) -> None:
 
 def remove(stack: Stack, name: str) -> Deployment | None:
     """Returns the deployment, where an endpoint is now being removed."""
-    entry = registered(stack, name)
+    registered(stack, name)
     refuse_while_it_has_work(stack, name)
-    stack.registry.delete(entry.key)
+    stack.models.delete(name)
     stack.model_keys.delete(name)
     return begin_teardown(stack, name, "it was removed")
 
 
 def deactivate(stack: Stack, name: str, reason: str) -> Deployment | None:
-    stack.registry.change(Registration.at(name), lambda entry: entry.deactivate(reason))
+    stack.models.deactivate(name, reason)
     return begin_teardown(stack, name, "it was deactivated")
 
 
@@ -58,7 +54,7 @@ def begin_teardown(stack: Stack, name: str, reason: str) -> Deployment | None:
 def listing(stack: Stack) -> list[Json]:
     """An endpoint is listed for as long as it exists, even if its model is gone or no longer managed."""
     deployments = {each.model: each for each in all_deployments(stack)}
-    entries, rows = {entry.name: entry for entry in registrations(stack)}, []
+    entries, rows = {entry.name: entry for entry in stack.models.entries()}, []
     for name in sorted({*entries, *(name for name, each in deployments.items() if each.state != "down")}):
         entry, deployment = entries.get(name), deployments.get(name, Deployment(name))
         has_endpoint = deployment.state != "down" or bool(entry and entry.model.deploy)

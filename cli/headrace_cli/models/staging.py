@@ -15,7 +15,6 @@ from headrace.aws.stack import Stack
 from headrace.domain.files import Location
 from headrace.domain.weights import Weights
 from headrace_cli.hub import open_hub
-from headrace_cli.models.registry import registrations
 from headrace_cli.models.sources import BucketSource, Damaged, HubSource, Source, Upload
 from headrace_cli.terminal import counted, say
 
@@ -55,7 +54,7 @@ def discard_unused(stack: Stack, source: str | None = None) -> None:
 
     `source` is looked at even if its staging never ended, which leaves files and no record.
     """
-    named = {deploy.source for entry in registrations(stack) if (deploy := entry.model.deploy)}
+    named = {deploy.source for entry in stack.models.entries() if (deploy := entry.model.deploy)}
     unrecorded = [Weights(source, "", 0)] if source else []
     for weights in stack.registry.partition(Weights, Weights.PARTITION) + unrecorded:
         if weights.source not in named:

@@ -11,7 +11,7 @@ from headrace.api.routing import Routes
 from headrace.api.shapes import Shape
 from headrace.domain.faults import quoted
 from headrace.domain.models import Endpoint
-from headrace.domain.registrations import Registration
+from headrace.domain.registrations import ModelEntry
 
 routes = Routes()
 
@@ -26,7 +26,7 @@ class ModelObject(Shape):
     endpoints: list[Endpoint] = Field(description="What a batch may ask of it.")
 
     @classmethod
-    def of(cls, entry: Registration) -> Self:
+    def of(cls, entry: ModelEntry) -> Self:
         return cls(id=entry.name, created=entry.created_at, endpoints=entry.model.endpoints)
 
 
@@ -38,8 +38,7 @@ class ModelList(Shape):
 @routes.add("GET", "/models")
 def list_models(call: Call) -> ModelList:
     """List the registered models."""
-    entries = call.stack.registry.partition(Registration, Registration.PARTITION)
-    return ModelList(data=[ModelObject.of(entry) for entry in entries])
+    return ModelList(data=[ModelObject.of(entry) for entry in call.stack.models.entries() if not entry.problem])
 
 
 @routes.add("GET", "/models/<model>")

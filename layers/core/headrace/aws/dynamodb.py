@@ -1,5 +1,6 @@
 """Records in DynamoDB. Every read is strongly consistent, and every change is a compare-and-swap."""
 
+import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,12 +9,16 @@ import msgspec
 from botocore.exceptions import ClientError
 
 from headrace.aws.clients import code_of, tries
-from headrace.domain.records import FORMAT, Key, R, Record, UnknownFormat
+from headrace.domain.migrations import format_of, migrate, with_unknown_fields
+from headrace.domain.records import Key, R, Record, UnknownFormat, UnreadableRecord
 
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
 Item = Mapping[str, Any]
+OnUnreadable = Callable[[Key[Any], UnreadableRecord], object]
+
+_OWN_ATTRIBUTES = ("pk", "sk", "format", "version", "data", "ttl", "listing", "rank")
 
 
 class Missing(LookupError):
@@ -31,7 +36,14 @@ def query(client: "DynamoDBClient", **request: Any) -> Iterator[list[dict[str, A
         request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
 
+def skip(key: Key[Any], error: UnreadableRecord) -> None:
+    """For a reader of many records who can do without the unreadable ones."""
+    logging.getLogger(__name__).warning("Skipped: %s", error)
+
+
 class Table:
+    """A read of many records raises at an unreadable one, unless it is given `unreadable` to call instead."""
+
     def __init__(self, client: "DynamoDBClient", name: str) -> None:
         self._client, self._name = client, name
 
@@ -45,7 +57,7 @@ class Table:
             raise Missing(key)
         return record
 
-    def get_many(self, keys: Iterable[Key[R]]) -> list[R]:
+    def get_many(self, keys: Iterable[Key[R]], unreadable: OnUnreadable | None = None) -> list[R]:
         """The records that exist, in the order of their keys."""
         wanted = list(dict.fromkeys(keys))
         found: dict[tuple[str, str], Item] = {}
@@ -58,9 +70,10 @@ class Table:
                 found |= {(item["pk"]["S"], item["sk"]["S"]): item for item in reply["Responses"].get(self._name, [])}
                 if not (request := reply.get("UnprocessedKeys")):
                     break
-        return [_decode(key.kind, found[key.pk, key.sk]) for key in wanted if (key.pk, key.sk) in found]
+        items = [(key.kind, found[key.pk, key.sk]) for key in wanted if (key.pk, key.sk) in found]
+        return _decode_all(items, unreadable)
 
-    def partition(self, kind: type[R], pk: str) -> list[R]:
+    def partition(self, kind: type[R], pk: str, unreadable: OnUnreadable | None = None) -> list[R]:
         pages = query(
             self._client,
             TableName=self._name,
@@ -68,7 +81,7 @@ class Table:
             ExpressionAttributeValues={":pk": {"S": pk}},
             ConsistentRead=True,
         )
-        return [_decode(kind, item) for page in pages for item in page]
+        return _decode_all([(kind, item) for page in pages for item in page], unreadable)
 
     def listed(self, kind: type[R], name: str, *, past: str | None, newest_first: bool, page: int) -> Iterator[R]:
         """A listing's records beyond the rank `past`. The index may lag; the records themselves do not."""
@@ -86,7 +99,7 @@ class Table:
             ScanIndexForward=not newest_first,
             Limit=page,
         ):
-            yield from self.get_many(Key(kind, item["pk"]["S"], item["sk"]["S"]) for item in items)
+            yield from self.get_many([_key_of(kind, item) for item in items], skip)
 
     def create(self, record: R) -> R:
         """Store a new record. If its key is taken, return the one that is there."""
@@ -112,18 +125,25 @@ class Table:
                 record = msgspec.json.decode(_encode(blank), type=key.kind)
             else:
                 raise Missing(key)
+            understood = _encode(record)
             transition(record)
             data = _encode(record)
-            if (item and data == item["data"]["S"]) or self._swap(record, data, item["version"]["S"] if item else None):
+            if item and data == understood:
+                break
+            if item and understood != item["data"]["S"]:  # another release wrote it
+                merged = with_unknown_fields(_fields(key.kind, item), *map(msgspec.json.decode, (understood, data)))
+                data = msgspec.json.encode(merged).decode()
+            if self._swap(record, data, item):
                 break
         return record
 
     def _item(self, key: Key[Any]) -> Item | None:
         return self._client.get_item(TableName=self._name, Key=_key(key), ConsistentRead=True).get("Item")
 
-    def _swap(self, record: Record, data: str, version: str | None) -> bool:
-        mine = {"S": secrets.token_hex(8)}
-        item = _key(record.key) | {"format": {"N": str(FORMAT)}, "version": mine, "data": {"S": data}}
+    def _swap(self, record: Record, data: str, read: Item | None) -> bool:
+        mine, version = {"S": secrets.token_hex(8)}, read["version"]["S"] if read else None
+        item = {name: value for name, value in (read or {}).items() if name not in _OWN_ATTRIBUTES}
+        item |= _key(record.key) | {"format": {"N": str(format_of(type(record)))}, "version": mine, "data": {"S": data}}
         if record.ttl:
             item["ttl"] = {"N": str(record.ttl)}
         if listing := record.listing:
@@ -145,11 +165,6 @@ class Table:
         return True
 
 
-def check_format(item: Item) -> None:
-    if (found := int(item["format"]["N"])) != FORMAT:
-        raise UnknownFormat(f"Record {item['pk']['S']}", found)
-
-
 def _key(key: Key[Any]) -> dict[str, Any]:
     return {"pk": {"S": key.pk}, "sk": {"S": key.sk}}
 
@@ -158,6 +173,33 @@ def _encode(record: Record) -> str:
     return msgspec.json.encode(record).decode()
 
 
+def _key_of(kind: type[R], item: Item) -> Key[R]:
+    return Key(kind, item["pk"]["S"], item["sk"]["S"])
+
+
+def _fields(kind: type[Record], item: Item) -> dict[str, Any]:
+    return migrate(kind, msgspec.json.decode(item["data"]["S"]), int(item["format"]["N"]))
+
+
 def _decode(kind: type[R], item: Item) -> R:
-    check_format(item)
-    return msgspec.json.decode(item["data"]["S"], type=kind)
+    what = f"Record {item['pk']['S']} {item['sk']['S']}".removesuffix(" -")
+    try:
+        found, known = int(item["format"]["N"]), format_of(kind)
+        if found > known:
+            raise UnknownFormat(what, found, known)
+        data = item["data"]["S"] if found == known else msgspec.json.encode(_fields(kind, item))
+        return msgspec.json.decode(data, type=kind)
+    except (KeyError, ValueError) as error:
+        raise UnreadableRecord(f"{what} is damaged, or from a later release: {error}.") from error
+
+
+def _decode_all(items: Iterable[tuple[type[R], Item]], unreadable: OnUnreadable | None) -> list[R]:
+    records = []
+    for kind, item in items:
+        try:
+            records.append(_decode(kind, item))
+        except UnreadableRecord as error:
+            if unreadable is None:
+                raise
+            unreadable(_key_of(kind, item), error)
+    return records

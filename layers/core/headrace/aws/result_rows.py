@@ -6,11 +6,11 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from headrace.aws.clients import tries
-from headrace.aws.dynamodb import Item, check_format, query
+from headrace.aws.dynamodb import Item, query
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.s3 import Objects
 from headrace.domain.files import Location
-from headrace.domain.records import FORMAT
+from headrace.domain.records import FORMAT, UnknownFormat
 from headrace.domain.shards import Shard, positions
 
 if TYPE_CHECKING:
@@ -95,7 +95,8 @@ class Rows:
 
     def _body(self, found: Found) -> bytes:
         row, packs = found
-        check_format(row)
+        if (written := int(row["format"]["N"])) > FORMAT:
+            raise UnknownFormat(f"A result of {row['pk']['S']}", written)
         if "body" in row:
             return bytes(row["body"]["B"])
         name, *span = row["pack"]["S"].split()

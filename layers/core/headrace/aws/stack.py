@@ -12,6 +12,7 @@ from headrace.aws import clients
 from headrace.aws.batch_objects import BatchObjects
 from headrace.aws.dynamodb import Table
 from headrace.aws.messaging import Bus, Machine, Queue
+from headrace.aws.model_registry import ModelRegistry
 from headrace.aws.result_rows import Rows
 from headrace.aws.s3 import Objects
 from headrace.aws.sagemaker import Endpoints
@@ -42,6 +43,10 @@ class Stack:
     @cached_property
     def registry(self) -> Table:
         return Table(self.client("dynamodb"), self.settings.registry_table)
+
+    @cached_property
+    def models(self) -> ModelRegistry:
+        return ModelRegistry(self.registry)
 
     @cached_property
     def rows(self) -> Rows:

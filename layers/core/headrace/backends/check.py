@@ -131,7 +131,7 @@ def _may_be_the_endpoint(reply: Reply | NoReply) -> bool:
 
 
 def _place(model: Model) -> str:
-    return model.url or f'SageMaker endpoint "{model.sagemaker_endpoint or model.name}"'
+    return ", ".join(model.urls) or f'SageMaker endpoint "{model.sagemaker_endpoint or model.name}"'
 
 
 def _quote(body: bytes) -> str:

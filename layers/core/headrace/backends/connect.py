@@ -33,7 +33,7 @@ def connect(
     session: aiohttp.ClientSession, model: Model, *, api_key: str | None, sagemaker_endpoint: str | None
 ) -> Backend:
     if model.url:
-        return HttpBackend(session, model.url, api_key)
+        return HttpBackend(session, model.urls[0], api_key)
     name = sagemaker_endpoint or model.sagemaker_endpoint
     if name is None:
         raise ValueError(f'the managed model "{model.name}" needs the name of its SageMaker endpoint')

@@ -18,7 +18,6 @@ from headrace.domain.lanes import Health
 from headrace.domain.models import Model
 from headrace.domain.outcomes import DONE, Outcome
 from headrace.domain.plans import Part
-from headrace.domain.registrations import Registration
 from headrace.domain.replies import Trouble
 from headrace.models.connect import CHECK_SECONDS, NoRoom, backend_for, borrowed
 
@@ -63,9 +62,11 @@ async def _examine(stack: Stack, session: aiohttp.ClientSession, batch: Batch, p
             code, f"line {part.first_line}: model {quoted(part.model)} {problem}", part.first_line, "body.model"
         )
 
-    entry = await asyncio.to_thread(stack.registry.get, Registration.at(part.model))
+    entry = await asyncio.to_thread(stack.models.entry, part.model)
     if entry is None:
         return fault("model_not_found", 'is no longer registered. See "headrace models list".')
+    if entry.problem:
+        return fault("model_unavailable", f"cannot be used. {entry.problem}")
     if entry.deactivated:
         return fault("model_unavailable", f'is deactivated: {entry.deactivated} "headrace models apply" turns it on.')
     model, since, ready_at = entry.model, batch.split_at or 0, 0.0

@@ -16,7 +16,6 @@ from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.faults import Fault
 from headrace.domain.outcomes import DONE, Outcome
-from headrace.domain.registrations import Registration
 from headrace.telemetry import logger
 
 LONGEST_WAIT = 600  # deleting a state machine waits for each execution's next transition
@@ -26,8 +25,8 @@ def start(stack: Stack, batch: Batch) -> Outcome:
     if batch.status == "in_progress":
         for backlog in batch.backlogs():
             stack.state.create(backlog)
-            if entry := stack.registry.get(Registration.at(backlog.model)):
-                wake_for_spare_shards(stack, entry.model)
+            if model := stack.models.usable(backlog.model):
+                wake_for_spare_shards(stack, model)
     return DONE
 
 

@@ -13,7 +13,6 @@ from headrace.domain.faults import quoted
 from headrace.domain.files import Location
 from headrace.domain.lanes import Lane
 from headrace.domain.owners import Owner
-from headrace.domain.registrations import Registration
 from headrace.domain.results import Tally
 
 
@@ -111,9 +110,9 @@ class Survey:
     def _model(self, name: str) -> _Scene:
         if name not in self._models:
             stack, now = self._stack, self._stack.now()
-            model = entry.model if (entry := stack.registry.get(Registration.at(name))) else None
+            model = stack.models.usable(name)
             self._models[name] = _Scene(
-                cap=model.max_concurrency if model else 0,
+                cap=model.cap if model else 0,
                 held=[lane for lane in lanes_of(stack, model) if lane.is_held(now)] if model else [],
                 running={backlog.batch_id for backlog in running(backlogs_of(stack, name), now)},
             )

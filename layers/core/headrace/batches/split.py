@@ -13,9 +13,10 @@ from headrace.batches.retry_input import unanswered_lines
 from headrace.batches.steps import change_batch
 from headrace.domain.batches import Batch
 from headrace.domain.faults import MAX_FAULTS, Fault, Unreadable
+from headrace.domain.models import ENDPOINTS
 from headrace.domain.outcomes import DONE, Outcome
 from headrace.domain.plans import Cut, Offer, Plan, ShardLines
-from headrace.domain.registrations import Registration
+from headrace.domain.registrations import ModelEntry
 from headrace.domain.shards import Shard
 from headrace.inputs.cutter import Cutter
 from headrace.inputs.lines import BadLine
@@ -43,8 +44,13 @@ def split(stack: Stack, batch: Batch, stop_at: float) -> Outcome:
 
 
 def _catalog(stack: Stack) -> dict[str, Offer]:
-    models = [entry.model for entry in stack.registry.partition(Registration, Registration.PARTITION)]
-    return {model.name: Offer(list(model.endpoints), model.lanes) for model in models}
+    return {entry.name: _offer(entry) for entry in stack.models.entries()}
+
+
+def _offer(entry: ModelEntry) -> Offer:
+    if entry.problem:  # its lines pass here, so that the model's check can give their batch the real cause
+        return Offer(list(ENDPOINTS), 1)
+    return Offer(list(entry.model.endpoints), 1 if entry.model.is_auto else entry.model.lanes)
 
 
 class _Pass:

@@ -18,7 +18,7 @@ from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import Deployment
 from headrace.domain.owners import Roster
-from headrace.domain.registrations import Registration
+from headrace.domain.registrations import ModelEntry
 from headrace.managed.autoscale import tend_deployment
 from headrace.telemetry import emit, logger
 
@@ -31,7 +31,7 @@ class SweepFailed(Exception):
 
 def sweep(stack: Stack) -> None:
     alive, survey = stack.batch_machine.running(), Survey(stack)
-    batches, entries = unfinished_batches(stack), stack.registry.partition(Registration, Registration.PARTITION)
+    batches, entries = unfinished_batches(stack), stack.models.entries()
     chores: dict[str, Callable[[], None]] = {
         f"model {entry.name}": partial(_tend_model, stack, entry, batches) for entry in entries
     }
@@ -49,13 +49,13 @@ def sweep(stack: Stack) -> None:
         raise SweepFailed(f"{len(failed)} of {len(chores)} chores failed; the log has each.")
 
 
-def _deployments(stack: Stack, entries: list[Registration]) -> list[Deployment]:
+def _deployments(stack: Stack, entries: list[ModelEntry]) -> list[Deployment]:
     """A model may become a managed one while its batch runs, and has no record then."""
-    blanks = {entry.name: Deployment(entry.name) for entry in entries if entry.definition.get("deploy")}
+    blanks = {entry.name: Deployment(entry.name) for entry in entries if entry.settings.get("deploy")}
     return list((blanks | {each.model: each for each in all_deployments(stack)}).values())
 
 
-def _tend_model(stack: Stack, entry: Registration, batches: list[Batch]) -> None:
+def _tend_model(stack: Stack, entry: ModelEntry, batches: list[Batch]) -> None:
     model, now = entry.model, stack.now()
     # Lines count from the moment they are validated, so that a fleet at zero is scaled up for the first check.
     lines_left = sum(

@@ -4,10 +4,20 @@ import hashlib
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 Endpoint = Literal[
     "/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/rerank", "/v1/score"
@@ -15,6 +25,9 @@ Endpoint = Literal[
 ENDPOINTS: tuple[Endpoint, ...] = get_args(Endpoint)
 
 LANE_WIDTH = 256  # calls in flight in one worker; Lambda allows 1,024 descriptors
+AUTO_LANE_WIDTH = 768  # wider, since a limit is easier to find in one place
+AUTO_LANES = 16  # at most; they open as the limit grows
+MOST_REPLICAS = 64
 LONGEST_REQUEST = 720
 LONGEST_SAGEMAKER_REQUEST = 480
 
@@ -71,13 +84,14 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     name: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")
-    url: str | None = None
+    url: str | list[str] | None = None
     sagemaker_endpoint: SageMakerName | None = None
     inference_component: SageMakerName | None = None
     deploy: Deploy | None = None
     served_name: str | None = Field(default=None, min_length=1)
     endpoints: list[Endpoint] = Field(default=["/v1/chat/completions", "/v1/completions"], min_length=1)
-    max_concurrency: int = Field(default=64, ge=1, le=65_536)
+    max_concurrency: int | Literal["auto"] = 64
+    shared: bool = False
     request_timeout_seconds: float | None = Field(default=None, gt=0, le=LONGEST_REQUEST)
     startup_grace_seconds: float = Field(default=300, ge=0)
     default_max_tokens: int | None = Field(default=None, ge=1)
@@ -87,15 +101,23 @@ class Model(BaseModel):
 
     @field_validator("url")
     @classmethod
-    def _is_a_base_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("must look like http://10.0.0.5:8000/v1")
-        if parts.username or parts.password or parts.query or parts.fragment:
-            raise ValueError("must hold no credentials, query or fragment; name the key with api_key_env")
-        return url.rstrip("/")
+    def _are_base_urls(cls, url: str | list[str] | None) -> str | list[str] | None:
+        if not isinstance(url, list):
+            return url if url is None else _base_url(url)
+        urls = [_base_url(each) for each in url]
+        if not 1 <= len(urls) <= MOST_REPLICAS:
+            raise ValueError(f"must list from 1 to {MOST_REPLICAS} replicas; put more behind a load balancer")
+        if len(set(urls)) < len(urls):
+            raise ValueError("lists a replica twice; remove one")
+        return urls
+
+    @field_validator("max_concurrency", mode="wrap")
+    @classmethod
+    def _is_a_cap_or_auto(cls, given: object, read: ValidatorFunctionWrapHandler) -> object:
+        with suppress(ValidationError):
+            if (value := read(given)) == "auto" or 1 <= value <= 65_536:
+                return value
+        raise ValueError("must be auto, or a whole number from 1 to 65536")
 
     @field_validator("defaults", "overrides")
     @classmethod
@@ -112,6 +134,8 @@ class Model(BaseModel):
             raise ValueError("inference_component needs sagemaker_endpoint")
         if self.api_key_env and not self.url:
             raise ValueError("api_key_env needs url; SageMaker is reached with the stack's own role")
+        if self.shared and not self.url:
+            raise ValueError("shared needs url, since SageMaker does not pass on a server's /metrics")
         if not self.url and self.timeout > LONGEST_SAGEMAKER_REQUEST:
             raise ValueError(f"request_timeout_seconds can be at most {LONGEST_SAGEMAKER_REQUEST} on SageMaker")
         return self
@@ -125,12 +149,30 @@ class Model(BaseModel):
         return self.request_timeout_seconds or (600 if self.url else LONGEST_SAGEMAKER_REQUEST)
 
     @property
+    def urls(self) -> list[str]:
+        return [self.url] if isinstance(self.url, str) else self.url or []
+
+    @property
+    def replicas(self) -> list[Self]:
+        """The model as each of its servers serves it. Back ends and checks deal with one at a time."""
+        return [self.model_copy(update={"url": url}) for url in self.urls] or [self]
+
+    @property
+    def is_auto(self) -> bool:
+        return self.max_concurrency == "auto"
+
+    @property
+    def cap(self) -> int:
+        """The most calls that may ever be in flight."""
+        return AUTO_LANES * AUTO_LANE_WIDTH if self.max_concurrency == "auto" else self.max_concurrency
+
+    @property
     def lanes(self) -> int:
-        return math.ceil(self.max_concurrency / LANE_WIDTH)
+        return AUTO_LANES if self.is_auto else math.ceil(self.cap / LANE_WIDTH)
 
     def lane_cap(self, lane: int) -> int:
         """This lane's part of `max_concurrency`; none for a lane that a lowered cap has closed."""
-        each, rest = divmod(self.max_concurrency, self.lanes)
+        each, rest = divmod(self.cap, self.lanes)
         return each + (lane < rest) if lane < self.lanes else 0
 
     @property
@@ -138,6 +180,15 @@ class Model(BaseModel):
         """A digest of where calls go. A check vouches only for the address that it was made at."""
         where = (self.url, self.sagemaker_endpoint, self.inference_component, self.deploy, self.upstream_name)
         return hashlib.sha256(repr(where).encode()).hexdigest()[:12]
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must look like http://10.0.0.5:8000/v1")
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise ValueError("must hold no credentials, query or fragment; name the key with api_key_env")
+    return url.rstrip("/")
 
 
 def slug(name: str, length: int) -> str:

@@ -75,3 +75,22 @@ class Cut:
     def is_beyond(self, opened: list[int]) -> bool:
         """Whether no worker has come this far, given how many shards of each part are opened."""
         return all(before >= count for before, count in zip_longest(self.shards_before, opened, fillvalue=0))
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a line stands, which is all that storing its result needs."""
+
+    position: int  # in its shard
+    cut: int
+    number: int  # in the input
+
+
+@dataclass(frozen=True, slots=True)
+class ShardLine:
+    """A line as a worker gets it."""
+
+    place: Place
+    id: str  # of its result
+    custom_id: str
+    body: bytes

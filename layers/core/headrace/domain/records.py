@@ -8,12 +8,16 @@ again, so every transition must be harmless to repeat.
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-FORMAT = 1  # of every stored record, row and object
+FORMAT = 1  # of result rows and of the stack's own objects; migrations.py has each kind of record's
 
 
-class UnknownFormat(Exception):
-    def __init__(self, what: str, found: int) -> None:
-        super().__init__(f"{what} has format {found}, but this release reads format {FORMAT}. Upgrade Headrace.")
+class UnreadableRecord(Exception):
+    """Something stored that this release cannot use. It must harm only whoever needs that very thing."""
+
+
+class UnknownFormat(UnreadableRecord):
+    def __init__(self, what: str, found: int, known: int = FORMAT) -> None:
+        super().__init__(f"{what} has format {found}, but this release reads up to format {known}. Upgrade Headrace.")
 
 
 class Record:

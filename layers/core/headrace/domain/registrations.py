@@ -1,10 +1,41 @@
-"""A model as the registry stores it."""
+"""A model as the registry stores it.
 
-from dataclasses import dataclass
+Release 0.1 chokes on a setting that it does not know, and erases a field that it does not know. So a model is
+two records: the registration, which that release can read and rewrite, and the later settings, which it never sees.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from headrace.domain.models import Model
-from headrace.domain.records import Key, Record
+from pydantic import ValidationError
+
+from headrace.domain.faults import quoted
+from headrace.domain.models import Deploy, Model
+from headrace.domain.records import Key, Record, UnreadableRecord
+
+Json = dict[str, Any]
+
+_FIRST_SETTINGS = frozenset(
+    {"name", "url", "sagemaker_endpoint", "inference_component", "deploy", "served_name", "endpoints", "api_key_env"}
+    | {"max_concurrency", "request_timeout_seconds", "startup_grace_seconds", "default_max_tokens"}
+    | {"defaults", "overrides"}
+)
+_FIRST_ENDPOINTS = frozenset(
+    {"/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/rerank", "/v1/score"}
+)
+
+
+def as_first_released(settings: Json) -> Json:
+    """The nearest definition that release 0.1 can read."""
+    definition = {name: value for name, value in settings.items() if name in _FIRST_SETTINGS}
+    if url := definition.get("url"):
+        definition["url"] = (url[0] if isinstance(url, list) else url).partition("?")[0]
+    if definition.get("max_concurrency") == "auto":
+        del definition["max_concurrency"]
+    if endpoints := [endpoint for endpoint in definition.pop("endpoints", []) if endpoint in _FIRST_ENDPOINTS]:
+        definition["endpoints"] = endpoints
+    return definition
 
 
 @dataclass
@@ -12,7 +43,7 @@ class Registration(Record):
     PARTITION: ClassVar[str] = "model"
 
     name: str
-    definition: dict[str, Any]
+    definition: Json
     created_at: int
     deactivated: str | None = None  # why it takes no new batches
 
@@ -24,11 +55,7 @@ class Registration(Record):
     def key(self) -> Key[Self]:
         return self.at(self.name)
 
-    @property
-    def model(self) -> Model:
-        return Model.model_validate(self.definition)
-
-    def redefine(self, definition: dict[str, Any]) -> None:
+    def redefine(self, definition: Json) -> None:
         self.definition, self.deactivated = definition, None
 
     def set_concurrency(self, calls: int) -> None:
@@ -36,3 +63,86 @@ class Registration(Record):
 
     def deactivate(self, reason: str) -> None:
         self.deactivated = reason
+
+
+@dataclass
+class LaterSettings(Record):
+    PARTITION: ClassVar[str] = "model-settings"
+
+    name: str
+    created_at: int  # the registration's, so that a model that was removed and added again starts clean
+    settings: Json = field(default_factory=dict)
+    stand_ins: Json = field(default_factory=dict)  # what the registration holds in the place of some of them
+
+    @classmethod
+    def at(cls, name: str) -> Key[Self]:
+        return Key(cls, cls.PARTITION, name)
+
+    @property
+    def key(self) -> Key[Self]:
+        return self.at(self.name)
+
+    def redefine(self, settings: Json, created_at: int) -> None:
+        definition = as_first_released(settings)
+        kept = self.settings if created_at == self.created_at else {}
+        unknown = {name: value for name, value in kept.items() if name not in Model.model_fields}
+        later = {name: value for name, value in settings.items() if value != definition.get(name)}
+        self.created_at, self.settings = created_at, unknown | later
+        self.stand_ins = {name: definition[name] for name in later if name in definition}
+
+    def over(self, registration: Registration) -> Json:
+        """All of the model's settings. Where a stand-in has been changed since, that change holds."""
+        definition = registration.definition
+        if self.created_at != registration.created_at:
+            return definition
+        return definition | {
+            name: value for name, value in self.settings.items() if definition.get(name) == self.stand_ins.get(name)
+        }
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    """A registered model, from both of its records. Even one that cannot be read can be listed and removed."""
+
+    name: str
+    settings: Json
+    created_at: int = 0
+    deactivated: str | None = None
+    damage: str | None = None  # why one of its records could not be decoded
+
+    @classmethod
+    def of(cls, registration: Registration, later: LaterSettings | None) -> Self:
+        settings = later.over(registration) if later else registration.definition
+        return cls(registration.name, settings, registration.created_at, registration.deactivated)
+
+    @cached_property
+    def model(self) -> Model:
+        """Without the settings that this release does not know. Raises UnreadableRecord."""
+        known = _known(self.settings, Model)
+        if isinstance(deploy := known.get("deploy"), dict):
+            known["deploy"] = _known(deploy, Deploy)
+        try:
+            return Model.model_validate(known)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = self.damage or f"{'.'.join(map(str, fault['loc'][:1]))}: {fault['msg']}.".removeprefix(": ")
+            raise UnreadableRecord(
+                f"The registry's entry for model {quoted(self.name)} cannot be read. {cause} "
+                'Run "headrace models apply" for it again, or upgrade Headrace.'
+            ) from None
+
+    @property
+    def problem(self) -> str | None:
+        try:
+            _ = self.model
+        except UnreadableRecord as error:
+            return str(error)
+        return None
+
+    @property
+    def unknown_settings(self) -> list[str]:
+        return sorted(self.settings.keys() - Model.model_fields.keys())
+
+
+def _known(settings: Json, kind: type[Model] | type[Deploy]) -> Json:
+    return {name: value for name, value in settings.items() if name in kind.model_fields}

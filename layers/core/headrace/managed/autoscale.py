@@ -5,14 +5,14 @@ from headrace.aws.reads import lanes_of, stored_backlogs
 from headrace.aws.stack import Stack
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import CHANGED, Deployment
-from headrace.domain.registrations import Registration
+from headrace.domain.registrations import ModelEntry
 from headrace.telemetry import logger
 
 
 def tend_deployment(stack: Stack, deployment: Deployment, batches: list[Batch]) -> None:
     deployment = _revive(stack, deployment)
     name, now = deployment.model, stack.now()
-    entry = stack.registry.get(Registration.at(name))
+    entry = stack.models.entry(name)
     if deployment.state in ("deploying", "ready") and (reason := _reason_to_go(stack, deployment, entry)):
         generation = deployment.generation
         deployment = steer(stack, name, lambda latest: latest.retire(generation, reason, now))
@@ -45,7 +45,7 @@ def _revive(stack: Stack, deployment: Deployment) -> Deployment:
     return steer(stack, deployment.model, lambda latest: latest.replace_run(deployment.run))
 
 
-def _reason_to_go(stack: Stack, deployment: Deployment, entry: Registration | None) -> str | None:
+def _reason_to_go(stack: Stack, deployment: Deployment, entry: ModelEntry | None) -> str | None:
     if entry is None or not entry.model.deploy:
         return "it is no longer a managed model"
     if entry.deactivated:

@@ -5,7 +5,6 @@ import asyncio
 from headrace.aws.deployments import recipe_of
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import CHANGED, Deployment
-from headrace.domain.registrations import Registration
 from headrace.managed.deploy import change_deployment, give_up, is_overdue
 from headrace.models.check import check_model
 from headrace.models.connect import NoRoom
@@ -14,7 +13,7 @@ from headrace.models.connect import NoRoom
 def verify(stack: Stack, deployment: Deployment) -> Deployment:
     if deployment.stage != "check":
         return deployment
-    entry = stack.registry.get(Registration.at(deployment.model))
+    entry = stack.models.entry(deployment.model)
     if entry is None or recipe_of(stack, entry.model) != deployment.recipe:
         # A check by the new settings would say nothing of this endpoint. Whoever waits will wake the next.
         return change_deployment(stack, deployment, lambda it: it.retire(deployment.generation, CHANGED, stack.now()))

@@ -12,7 +12,6 @@ from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment
 from headrace.domain.faults import quoted
 from headrace.domain.models import Model
-from headrace.domain.registrations import Registration
 from headrace.domain.replies import Trouble
 from headrace.models.check import check_model
 from headrace.models.connect import NoRoom
@@ -44,9 +43,11 @@ def profile_part(stack: Stack, event: Mapping[str, Any], ends_at: float) -> dict
 
 
 def _model(stack: Stack, name: str) -> Model:
-    entry = stack.registry.get(Registration.at(name))
+    entry = stack.models.entry(name)
     if entry is None:
         raise _CannotProbe(f'Model {quoted(name)} is not registered. See "headrace models list".')
+    if entry.problem:
+        raise _CannotProbe(entry.problem)
     if entry.model.deploy and (state := stack.state.upsert(Deployment(name), Deployment.note_use).state) != "ready":
         raise _CannotProbe(f'Model {quoted(name)} is {state}. "headrace models deploy" brings it up.')
     return entry.model

@@ -6,6 +6,7 @@ from headrace.aws.reads import open_shards
 from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
 from headrace.batches.lifecycle import give_up
+from headrace.batches.shard_lines import read_lines, store_results
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.results import Result
@@ -36,12 +37,12 @@ def _claim(stack: Stack, backlog: Backlog, number: int, token: str) -> tuple[Hol
     if claim is None:
         return None
     try:
-        content = stack.batch_objects.shard(shard.id)
+        lines = read_lines(stack, backlog, number, claim.lines)
     except Gone as error:
         give_up(stack, stack.state.need(Batch.at(backlog.batch_id)), str(error))
         return None
     holding = Holding(backlog, number, token, claim, claim.lines)
-    return holding, holding.jobs(shard, content)
+    return holding, holding.jobs(shard, lines)
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class Flush:
 
 def store_rows(stack: Stack, flush: Flush) -> None:
     holding = flush.holding
-    texts = {position: result.text for position, result in flush.results.items()}
-    stack.rows.put(holding.shard_id, holding.claim.epoch, flush.number, texts, holding.backlog.keep_until)
+    texts = {holding.places[position]: result.text for position, result in flush.results.items()}
+    store_results(stack, holding.backlog, holding.shard, holding.claim.epoch, flush.number, texts)
 
 
 def commit(stack: Stack, flush: Flush) -> Claim | None:

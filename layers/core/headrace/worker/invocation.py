@@ -21,7 +21,6 @@ from headrace.domain.backlogs import running
 from headrace.domain.leases import LEASE, RENEW_AFTER
 from headrace.domain.models import Model
 from headrace.domain.owners import Owner
-from headrace.domain.registrations import Registration
 from headrace.domain.results import Tally
 from headrace.models.connect import backend_for
 from headrace.telemetry import emit, logger
@@ -46,7 +45,7 @@ async def hold_a_lane(
     stack: Stack, model_name: str, connect: Callable[[Model], Backend], timetable: Timetable, random: Random
 ) -> None:
     def find_target() -> Target | None:
-        model = entry.model if (entry := stack.registry.get(Registration.at(model_name))) else None
+        model = stack.models.usable(model_name)
         return Target(model, connect(model), min(model.timeout, timetable.longest_request)) if model else None
 
     if not running(await asyncio.to_thread(backlogs_of, stack, model_name), stack.now()):

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 
 from headrace.domain.backlogs import Backlog
-from headrace.domain.bodies import prompt_order
-from headrace.domain.plans import ShardLines
-from headrace.domain.results import Result, result_id
-from headrace.domain.shards import Claim, Marks, Shard, positions
+from headrace.domain.plans import Place, ShardLine
+from headrace.domain.results import Result
+from headrace.domain.shards import Claim, Marks, Shard
 
 SUSPECT_STRIKES = 2
 MAX_STRIKES = 4
@@ -21,6 +20,7 @@ class Holding:
     token: str
     claim: Claim
     unfinished: int  # the lines that wait or are in flight here
+    places: dict[int, Place] = field(default_factory=dict)
     body_bytes: int = 0
     results: dict[int, Result] = field(default_factory=dict)
     result_bytes: int = 0
@@ -35,16 +35,13 @@ class Holding:
     def has_news(self) -> bool:
         return bool(self.results or self.marks) or self.unfinished != self.claim.lines
 
-    def jobs(self, shard: Shard, content: ShardLines) -> list["Job"]:
-        """Its lines, in the order to send them."""
-        jobs = []
-        for position in positions(self.claim.lines):
-            number, custom_id, body = content.lines[position]
-            line_id = result_id(self.backlog.batch_id, content.cut, number)
-            jobs.append(Job(self, position, line_id, custom_id, body, shard.marks.get(position, Marks())))
-            self.body_bytes += len(body)
-        # Every other shard runs backwards, so that it begins with the prefixes that are still cached.
-        return sorted(jobs, key=lambda job: prompt_order(job.body), reverse=self.shard % 2 == 1)
+    def jobs(self, shard: Shard, lines: list[ShardLine]) -> list["Job"]:
+        self.places = {line.place.position: line.place for line in lines}
+        self.body_bytes = sum(len(line.body) for line in lines)
+        return [
+            Job(self, position, line.id, line.custom_id, line.body, shard.marks.get(position, Marks()))
+            for position, line in zip(self.places, lines, strict=True)
+        ]
 
     def flushed(self, results: dict[int, Result], marks: dict[int, Marks]) -> None:
         for position, result in results.items():
