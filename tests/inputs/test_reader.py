@@ -100,6 +100,12 @@ def test_a_plain_file_is_resumed_by_seeking():
     assert opened == [0, offset]
 
 
+@pytest.mark.parametrize("form", ["bom", "utf-16", "utf-16-be", "utf-32"])
+def test_a_stored_position_counts_a_bom_as_its_three_bytes_in_utf_8(form):
+    start = Position(1, 3 + JSONL.index("\n") + 1)
+    assert [text for _, text in reader(FORMS[form](JSONL), start=start)] == JSONL.encode().splitlines()[1:]
+
+
 def test_concatenated_files_lose_their_boms_and_the_final_ctrl_z():
     lines = [text for _, text in reader(JSONL.encode("utf-8-sig") * 2 + b"\x1a")]
     assert lines == JSONL.encode().splitlines() * 2
@@ -170,7 +176,8 @@ def test_an_endless_file_is_refused_without_reading_on(filler, zipped):
     megabyte, pulled = gzip.compress(filler * 2**20) if zipped else filler * 2**20, count()
     chunks = (megabyte for _ in pulled)
     assert refusal(Reader(lambda _: chunks, max_bytes=ROOMY)).code == "limit_exceeded"
-    assert next(pulled) < 20
+    # gzip reads up to 128 KiB ahead, and NULs read as UTF-32, four bytes to one.
+    assert next(pulled) * len(megabyte) < (2**18 if zipped else 68 << 20 if filler == b"\0" else 20 << 20)
 
 
 def test_an_array_longer_than_a_line_may_be_is_still_called_an_array():

@@ -1,25 +1,21 @@
 """From a file's bytes, however they were saved, to UTF-8 in pieces of bounded size."""
 
 import codecs
+import gzip
+import io
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 from headrace.domain.faults import Fault, Unreadable
 
 PIECE = 256 * 1024
 _GZIP = b"\x1f\x8b"
-_GZIP_FEED = 16 * 1024  # zlib copies the unread input at every member's end, so keep that short
 _HEAD = 512  # reaches a tar archive's signature
 
-# With a BOM, or without: JSON begins with ASCII, which the wide encodings pad with NULs.
-_WIDE = {
-    "utf-32-le": rb"\xff\xfe\0\0|[^\0]\0\0\0[^\0]\0\0\0",
-    "utf-32-be": rb"\0\0\xfe\xff|\0\0\0[^\0]\0\0\0[^\0]",
-    "utf-16-le": rb"\xff\xfe|[^\0]\0[^\0]\0",
-    "utf-16-be": rb"\xfe\xff|\0[^\0]\0[^\0]",
-}
 _UNPACK = "Unpack it and send the JSONL file itself, plain or gzipped."
 _EXPORT = 'Export it as JSONL; in pandas, to_json(path, orient="records", lines=True).'
 _NOT_TEXT = {
@@ -52,7 +48,7 @@ def peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 def is_plain(head: bytes) -> bool:
     """Whether an offset into the file's UTF-8 is an offset into the file."""
-    return not head.startswith(_GZIP) and _wide_encoding(head) is None
+    return not head.startswith(_GZIP) and json.detect_encoding(head).startswith("utf-8")
 
 
 def as_utf8(chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
@@ -63,8 +59,7 @@ def as_utf8(chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
     for signature, what in _NOT_TEXT.items():
         if re.match(signature, head, re.DOTALL):
             raise Unreadable(Fault("invalid_json_line", f"The file is not JSONL: it is {what}"))
-    encoding = _wide_encoding(head)
-    return _transcoded(pieces, encoding) if encoding else pieces
+    return pieces if is_plain(head) else _transcoded(pieces, json.detect_encoding(head))
 
 
 def bounded(chunks: Iterable[bytes], max_bytes: int, *, size: int = 0, when: str = "") -> Iterator[bytes]:
@@ -73,7 +68,7 @@ def bounded(chunks: Iterable[bytes], max_bytes: int, *, size: int = 0, when: str
         size += len(chunk)
         if size > max_bytes:
             raise Unreadable(too_large(max_bytes, when))
-        yield from _sliced(chunk, PIECE)
+        yield from (chunk[start : start + PIECE] for start in range(0, len(chunk), PIECE))
 
 
 def past(offset: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -88,43 +83,36 @@ def too_large(max_bytes: int, when: str = "") -> Fault:
     return Fault("limit_exceeded", f"The file is over {max_bytes:,} bytes{when}. Split it into several batches.")
 
 
-def _sliced(chunk: bytes, size: int) -> Iterator[bytes]:
-    return (chunk[start : start + size] for start in range(0, len(chunk), size))
+class _AsFile(io.RawIOBase):
+    """Non-empty pieces, for a library that wants a file."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._piece = pieces, io.BytesIO()
+
+    def read(self, size: int = -1, /) -> bytes:
+        data = self._piece.read(size)
+        while len(data) < size and (piece := next(self._pieces, None)):
+            self._piece = io.BytesIO(piece)
+            data += self._piece.read(size - len(data))
+        return data
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    return next((name for name, signature in _WIDE.items() if re.match(signature, head)), None)
-
-
-def _unzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Every member of a gzip file: `cat a.gz b.gz` and bgzip write several."""
-    member = zlib.decompressobj(wbits=31)
-    for data in chain.from_iterable(_sliced(piece, _GZIP_FEED) for piece in pieces):
-        while True:
-            if member.eof:
-                if not (data := data.lstrip(b"\0")):  # padding, which gunzip allows too
-                    break
-                member = zlib.decompressobj(wbits=31)
-            try:
-                text = member.decompress(data, PIECE)
-            except zlib.error:
-                raise _damaged("gzip data is damaged") from None
-            yield text
-            data = member.unused_data if member.eof else member.unconsumed_tail
-            if not data and len(text) < PIECE:
-                break
-    if not member.eof:
-        raise _damaged("gzip data is cut short")
+def _unzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        with gzip.GzipFile(fileobj=_AsFile(pieces), mode="rb") as file:
+            yield from iter(partial(file.read, PIECE), b"")
+    except EOFError:
+        raise _damaged("gzip data is cut short") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise _damaged("gzip data is damaged") from None
 
 
 def _transcoded(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    # A lone surrogate is passed on, to be the fault of its line and not of the file.
-    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+    if encoding in ("utf-16", "utf-32"):
+        yield codecs.BOM_UTF8  # these codecs drop it, and stored positions count it
     try:
-        for piece in pieces:
-            if text := decoder.decode(piece):
-                yield text.encode(errors="surrogatepass")
-        if text := decoder.decode(b"", final=True):
+        # A lone surrogate is passed on, to be the fault of its line and not of the file.
+        for text in codecs.iterdecode(pieces, encoding, "surrogatepass"):
             yield text.encode(errors="surrogatepass")
     except UnicodeDecodeError:
         raise _damaged(f"{encoding[:6].upper()} text is cut short or mixed with another encoding") from None
