@@ -1,6 +1,7 @@
 """The demo. Its batch comes in by the S3 door, and is followed through the API."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -10,11 +11,13 @@ from tempfile import mkdtemp
 
 from headrace.domain.batch_view import BatchObject
 from headrace.domain.models import Model
-from headrace_cli import operator, outcome, results
+from headrace.models.registry import apply_models
+from headrace_cli import outcome, results
 from headrace_cli.client import Client, open_client
 from headrace_cli.local.project import project_root
 from headrace_cli.local.small_model import small_models
 from headrace_cli.local.stack import LocalStack, local_stack
+from headrace_cli.models.file import read_models
 from headrace_cli.problems import Problem
 from headrace_cli.replies import Json
 from headrace_cli.terminal import print_json, printable, say
@@ -27,7 +30,7 @@ GRACE_SECONDS = 30  # for a server of one's own, which should be up already
 
 def run_demo(models_file: Path | None, folder: Path, *, as_json: bool) -> int:
     """Returns the exit status."""
-    own = _chat_model(operator.read_models(models_file), models_file) if models_file else None
+    own = _chat_model(read_models(models_file), models_file) if models_file else None
     results.prepare(folder)
     with ExitStack() as running:
         if own is None:
@@ -35,7 +38,7 @@ def run_demo(models_file: Path | None, folder: Path, *, as_json: bool) -> int:
         model = own or running.enter_context(small_models(embeddings=False, say=say))[0]
         say("Starting the local stack...")
         stack = running.enter_context(local_stack(running.enter_context(_state()), port=None, parameters={}))
-        operator.apply_models(stack.open(), [model])
+        apply_models(stack.open(), [model], os.environ)
         requests = _requests(model.name)
         say(f"Putting {INPUT}, {len(requests)} requests, into s3://{stack.input_bucket}")
         content = "".join(f"{json.dumps(request)}\n" for request in requests)

@@ -6,6 +6,8 @@ from typing import NoReturn
 
 import typer
 
+from headrace.domain.errors import Declined, InvalidValue
+from headrace.domain.records import UnreadableRecord
 from headrace_cli.commands import batches, demo, keys, models, owners, proxy, run, serve, validate
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import print_json, say
@@ -33,6 +35,8 @@ def main() -> NoReturn:
         status = app(prog_name="headrace", standalone_mode=False)
     except Problem as problem:
         _fail(str(problem), problem.status)
+    except (Declined, UnreadableRecord) as error:
+        _fail(str(error), 2 if isinstance(error, InvalidValue) else 1)
     except typer.TyperException as error:
         if type(error).__name__ == "NoArgsIsHelpError":  # Typer does not export it
             print(error.format_message(), file=sys.stderr)

@@ -5,18 +5,14 @@ import os
 import secrets
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import boto3
-import yaml
 from botocore.exceptions import ClientError
-from pydantic import ValidationError
 
 from headrace.aws import clients
 from headrace.aws.stack import Stack
 from headrace.domain.faults import quoted
-from headrace.domain.models import Model
 from headrace.domain.owners import OWNER_NAME_RULE, ApiKey, Owner, is_owner_name
 from headrace.settings import Settings
 from headrace_cli.problems import Problem
@@ -103,53 +99,3 @@ def list_owners(stack: Stack) -> list[tuple[Owner, int]]:
     keys = Counter(key.owner for key in list_keys(stack))
     owners = {owner.name: owner for owner in stack.registry.partition(Owner, Owner.PARTITION)}
     return [(owners.get(name) or Owner(name), keys[name]) for name in sorted({*keys, *owners})]
-
-
-def read_models(path: Path) -> list[Model]:
-    try:
-        document = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise Problem(f"Cannot read {path}: {error.strerror}.", 2) from error
-    except yaml.YAMLError as error:
-        raise Problem(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(document, dict) or not isinstance(document.get("models"), list):
-        raise Problem(f'{path} must hold "models:" and under it a list, such as "- {{name: chat, url: …}}".')
-    models: dict[str, Model] = {}
-    for number, entry in enumerate(document["models"], 1):
-        try:
-            model = Model.model_validate(entry)
-        except ValidationError as error:
-            raise Problem(f"{path}, model {number}: {_first_fault(error)}.") from error
-        if model.name in models:
-            raise Problem(f"{path}, model {number}: {quoted(model.name)} is named twice. Remove or rename one.")
-        models[model.name] = model
-    return list(models.values())
-
-
-def _first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    place = ".".join(map(str, fault["loc"]))
-    if fault["type"] == "extra_forbidden":
-        return f"{quoted(place)} is not a setting; see docs/models.md for those there are"
-    return f"{place}{': ' if place else ''}{fault['msg'].removeprefix('Value error, ')}"
-
-
-def apply_models(stack: Stack, models: list[Model]) -> None:
-    """Add or update these models. A missing key is found before anything changes."""
-    keys = {model.name: _key_of(model) for model in models}
-    for model in models:
-        if key := keys[model.name]:
-            stack.model_keys.put(model.name, key)
-        stack.models.put(model, stack.now())
-
-
-def _key_of(model: Model) -> str | None:
-    if not model.api_key_env:
-        return None
-    key = os.environ.get(model.api_key_env, "").strip()
-    if not (key and key.isascii() and key.isprintable()):
-        raise Problem(
-            f"Model {quoted(model.name)} takes its key from {quoted(model.api_key_env)}, which is not set to "
-            "one line of plain text. Export it and apply again."
-        )
-    return key

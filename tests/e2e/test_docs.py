@@ -13,7 +13,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from headrace_cli.local.package import read_template
-from headrace_cli.operator import read_models
+from headrace_cli.models.file import read_models
 from tests.support.local import BIN, Local
 from tests.support.model_server import ModelServer
 from tests.support.runs import eventually

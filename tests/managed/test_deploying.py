@@ -4,7 +4,8 @@ from headrace.aws.deployments import endpoint_of
 from headrace.aws.reads import lanes_of
 from headrace.domain.lanes import Health, Lane
 from headrace.managed.deploy import give_up
-from headrace_cli.models import registry
+from headrace.models import registry
+from headrace_cli.models.listing import listing
 from tests.support.model_server import SERVED_NAME, Respond
 from tests.support.sagemaker import ARN, Refusal, allows, as_list, statements_of
 from tests.support.site import NAME, Site
@@ -87,7 +88,7 @@ def test_a_failed_stage_gives_its_cause_leaves_nothing_and_is_tried_afresh_by_a_
         assert cause in batch.errors[0].message
     site.sweep()
     assert (stages(site)[-2:], site.deployment.generation, sagemaker.resources) == ([failed, "remove"], 1, [])
-    assert registry.listing(site.stack)[0]["state"] == "failed"
+    assert listing(site.stack)[0]["state"] == "failed"
 
     sagemaker.refusals, sagemaker.starts_as = {}, "InService"
     site.server.clear_script()

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from headrace.aws.deployments import endpoint_of, execution_name
@@ -5,9 +7,10 @@ from headrace.aws.messaging import execution_arn
 from headrace.domain.models import Model
 from headrace.managed.autoscale import tend_deployment
 from headrace.managed.deploy import advance
-from headrace_cli.models import managed, registry
-from headrace_cli.operator import apply_models
-from headrace_cli.problems import Problem
+from headrace.models import registry
+from headrace.models.registry import apply_models
+from headrace_cli.models import managed
+from headrace_cli.models.listing import listing
 from tests.support.sagemaker import Refusal
 from tests.support.site import NAME, Site
 
@@ -116,7 +119,7 @@ def test_an_endpoint_goes_with_its_model(site: Site, how: str) -> None:
     site.end(site.bring_up())
     match how:
         case "unmanaged":
-            apply_models(site.stack, [Model(name=NAME, url=site.server.url)])
+            apply_models(site.stack, [Model(name=NAME, url=site.server.url)], os.environ)
         case "removed":
             registry.remove(site.stack, NAME)
         case "deactivated":
@@ -125,7 +128,7 @@ def test_an_endpoint_goes_with_its_model(site: Site, how: str) -> None:
         case _:
             site.stack.models.delete(NAME)
     site.sweep()
-    assert registry.listing(site.stack)[0]["deployment"]["state"] == "removing"
+    assert listing(site.stack)[0]["deployment"]["state"] == "removing"
     site.drive()
     assert site.sagemaker.resources == []
 
@@ -133,7 +136,7 @@ def test_an_endpoint_goes_with_its_model(site: Site, how: str) -> None:
 @pytest.mark.parametrize("command", [registry.remove, managed.teardown])
 def test_a_model_with_work_is_neither_removed_nor_torn_down(site: Site, command) -> None:
     batch = site.bring_up()
-    with pytest.raises(Problem, match=batch.id):
+    with pytest.raises(registry.ModelHasWork, match=batch.id):
         command(site.stack, NAME)
     assert site.deployment.state == "ready"
 

@@ -8,10 +8,11 @@ import typer
 
 from headrace.domain.files import Location
 from headrace.domain.weights import Weights
+from headrace.models import registry
 from headrace_cli import hub as hub_module
 from headrace_cli import operator
 from headrace_cli.commands import models as commands
-from headrace_cli.models import managed, registry, staging
+from headrace_cli.models import managed, staging
 from headrace_cli.problems import Problem
 from tests.support.hub import HubServer
 from tests.support.moto_stack import INPUT_BUCKET

@@ -1,5 +1,6 @@
 """The check and profile commands, with the checker's steps called in the place of Lambda."""
 
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -9,9 +10,9 @@ import pytest
 
 from headrace.aws.reads import lanes_of
 from headrace.models.checker_steps import check_round, profile_part
+from headrace.models.registry import apply_models
 from headrace.models.workloads import Workload
 from headrace_cli.models import checker, profile
-from headrace_cli.operator import apply_models
 from headrace_cli.problems import Problem
 from tests.support.model_server import Call, Hang, Respond
 from tests.support.site import NAME, Site
@@ -22,7 +23,7 @@ WORKLOAD = Workload("/v1/chat/completions", 64, 8)
 class Checker:
     def __init__(self, site: Site, **settings: Any) -> None:
         self.site, self.invocations, self.model = site, 0, site.server.model(NAME, **settings)
-        apply_models(site.stack, [self.model])
+        apply_models(site.stack, [self.model], os.environ)
 
     def ask(self, event: Mapping[str, Any], kind: type) -> Any:
         self.invocations += 1

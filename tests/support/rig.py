@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import os
 import time
 from urllib.parse import quote_plus
 
@@ -16,8 +17,8 @@ from headrace.batches.s3_intake import receive
 from headrace.batches.split import split
 from headrace.domain.batches import Batch
 from headrace.domain.files import File
+from headrace.models.registry import apply_models
 from headrace.worker.invocation import work
-from headrace_cli.operator import apply_models
 from tests.support.audit import audit
 from tests.support.lines import parsed
 from tests.support.moto_stack import INPUT_BUCKET
@@ -28,7 +29,7 @@ class Rig:
         self.stack, self.clock, self.server, self.s3 = stack, clock, server, stack.client("s3")
 
     def register(self, name="chat", **fields):
-        apply_models(self.stack, [self.server.model(name, **fields)])
+        apply_models(self.stack, [self.server.model(name, **fields)], os.environ)
 
     def unregister(self, name):
         self.stack.models.delete(name)

@@ -1,6 +1,7 @@
 """A stack with one managed model, in which the test is the state machines and the schedule."""
 
 import json
+import os
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +20,7 @@ from headrace.domain.models import Model
 from headrace.domain.weights import Weights
 from headrace.managed.check_endpoint import verify
 from headrace.managed.deploy import advance, run_model_step
-from headrace_cli.operator import apply_models
+from headrace.models.registry import apply_models
 from tests.support.model_server import SERVED_NAME, ModelServer
 from tests.support.moto_stack import INPUT_BUCKET, Clock
 from tests.support.sagemaker import SageMaker
@@ -41,7 +42,7 @@ class Site:
     def register(self, *, staged: bool = True, **deploy: Any) -> Model:
         deploy = {"source": SOURCE, "instance_type": "ml.g5.2xlarge"} | deploy
         model = Model(name=NAME, served_name=SERVED_NAME, startup_grace_seconds=5, deploy=deploy)
-        apply_models(self.stack, [model])
+        apply_models(self.stack, [model], os.environ)
         if staged:
             self.stack.registry.create(Weights(deploy["source"], "c0ffee", 1))
         return model

@@ -1,6 +1,7 @@
 """`headrace models`: the registry, and a model's life."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -19,10 +20,12 @@ def apply(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A models file.")], as_json: AsJson = False
 ) -> None:
     """Add or update the models that a file names, and leave the others."""
+    from headrace.models.registry import apply_models
     from headrace_cli import operator
+    from headrace_cli.models.file import read_models
 
-    models = operator.read_models(file)
-    operator.apply_models(operator.open_stack(), models)
+    models = read_models(file)
+    apply_models(operator.open_stack(), models, os.environ)
     names = [model.name for model in models]
     _print({"applied": names}, f"Applied {', '.join(names) or 'no models'}.", as_json)
 
@@ -31,16 +34,17 @@ def apply(
 def list_models(as_json: AsJson = False) -> None:
     """List the models and their states, and a managed one's last stages."""
     from headrace_cli import operator
-    from headrace_cli.models import registry
+    from headrace_cli.models import listing
 
-    (print_json if as_json else registry.print_listing)(registry.listing(operator.open_stack()))
+    (print_json if as_json else listing.print_listing)(listing.listing(operator.open_stack()))
 
 
 @app.command()
 def remove(name: Name, as_json: AsJson = False) -> None:
     """Remove a model, with its key, endpoint and staged weights. Refused while it has work."""
+    from headrace.models import registry
     from headrace_cli import operator
-    from headrace_cli.models import managed, registry, staging
+    from headrace_cli.models import managed, staging
 
     stack = operator.open_stack()
     settings = registry.registered(stack, name).model.deploy
@@ -53,8 +57,9 @@ def remove(name: Name, as_json: AsJson = False) -> None:
 @app.command()
 def check(name: Name, as_json: AsJson = False) -> None:
     """Make five real inferences from inside the stack, in up to three rounds. Exits 1 if the model is unhealthy."""
+    from headrace.models import registry
     from headrace_cli import operator
-    from headrace_cli.models import checker, registry
+    from headrace_cli.models import checker
 
     stack = operator.open_stack()
     report = checker.check(checker.Checker(stack), registry.registered(stack, name).name)
@@ -81,9 +86,10 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Sweep concurrency from inside the stack, and recommend a max_concurrency. Refused while the model has work."""
+    from headrace.models import registry
     from headrace.models.workloads import Workload
     from headrace_cli import operator
-    from headrace_cli.models import checker, profile, registry
+    from headrace_cli.models import checker, profile
     from headrace_cli.models.prompts import read_prompts
 
     levels = profile.read_levels(concurrency)
@@ -111,10 +117,10 @@ def deploy(name: Name, as_json: AsJson = False) -> None:
     Staging runs here, and resumes if it is interrupted. The rest runs in the stack, and goes on without you.
     """
     from headrace_cli import operator
-    from headrace_cli.models import managed, registry
+    from headrace_cli.models import listing, managed
 
     stack = operator.open_stack()
-    view = registry.deployment_json(stack, managed.deploy(stack, name))
+    view = listing.deployment_json(stack, managed.deploy(stack, name))
     if view["state"] == "ready":
         times = ", ".join(f"{stage['name']} {duration(stage['seconds'])}" for stage in view["stages"])
         _print(view, f"{name} is ready on endpoint {view['endpoint']} ({times}).", as_json)
@@ -131,12 +137,12 @@ def deploy(name: Name, as_json: AsJson = False) -> None:
 def teardown(name: Name, as_json: AsJson = False) -> None:
     """Remove a managed model's endpoint. Its weights stay, so that a new batch can bring it back."""
     from headrace_cli import operator
-    from headrace_cli.models import managed, registry
+    from headrace_cli.models import listing, managed
 
     stack = operator.open_stack()
     deployment = managed.teardown(stack, name)
     text = "has no endpoint now" if deployment.state == "down" else "was torn down, and new work is bringing it back"
-    _print(registry.deployment_json(stack, deployment), f"{name} {text}.", as_json)
+    _print(listing.deployment_json(stack, deployment), f"{name} {text}.", as_json)
 
 
 @app.command()
@@ -154,9 +160,10 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Have a judge model pass or fail a model's answers, as two ordinary batches."""
+    from headrace.models import registry
     from headrace_cli import operator
     from headrace_cli.client import open_client
-    from headrace_cli.models import registry, score
+    from headrace_cli.models import score
 
     _need_a_number(least, "--min")
     if not rubric.strip() or rubric != rubric.encode(errors="replace").decode():

@@ -1,6 +1,7 @@
 """`headrace serve`: the whole stack on this machine."""
 
 import json
+import os
 import shlex
 import signal
 import sys
@@ -37,14 +38,15 @@ def serve(
     parameters = _read_parameters(parameter or [])
     require_local_extra()
     with until_stopped():
-        from headrace_cli import operator
+        from headrace.models.registry import apply_models
         from headrace_cli.local.stack import local_stack
+        from headrace_cli.models.file import read_models
 
-        wanted = operator.read_models(models) if models else []
+        wanted = read_models(models) if models else []
         print("Starting the local stack...", file=sys.stderr)
         with local_stack(state, port=port, parameters=parameters) as stack:
             if wanted:
-                operator.apply_models(stack.open(), wanted)
+                apply_models(stack.open(), wanted, os.environ)
             print(_as_json(stack) if as_json else _as_text(stack, state), flush=True)
             while True:
                 stack.emulator.check()

@@ -21,7 +21,7 @@ def validate(
 
     catalog = None
     if models:
-        from headrace_cli.operator import read_models
+        from headrace_cli.models.file import read_models
 
         catalog = {model.name: model.endpoints for model in read_models(models)}
     try:

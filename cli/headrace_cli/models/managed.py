@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 
-from headrace.aws.deployments import endpoint_of, steer
+from headrace.aws.deployments import deployment_of, endpoint_of, steer
 from headrace.aws.sagemaker import Refused
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import DOING, Deployment
 from headrace.domain.faults import quoted
 from headrace.domain.recipes import recipe_for
-from headrace_cli.models import registry, staging
+from headrace.models import registry
+from headrace_cli.models import staging
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import say
 
@@ -37,7 +38,7 @@ def deploy(stack: Stack, name: str) -> Deployment:
 
 def teardown(stack: Stack, name: str) -> Deployment:
     """An endpoint can be torn down even when its model is no longer registered or managed."""
-    deployment = stack.state.get(Deployment.at(name)) or Deployment(name)
+    deployment = deployment_of(stack, name)
     entry = registry.registered(stack, name) if deployment.state == "down" else None
     if entry and not entry.model.deploy:
         raise Problem(f"Model {quoted(name)} is not managed, so Headrace has no endpoint of it to tear down.")

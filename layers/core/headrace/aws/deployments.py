@@ -19,6 +19,10 @@ def recipe_of(stack: Stack, model: Model) -> Recipe | None:
     return recipe_for(model.deploy, model.upstream_name, weights) if model.deploy and weights else None
 
 
+def deployment_of(stack: Stack, model_name: str) -> Deployment:
+    return stack.state.get(Deployment.at(model_name)) or Deployment(model_name)
+
+
 def all_deployments(stack: Stack) -> list[Deployment]:
     return stack.state.partition(Deployment, Deployment.PARTITION)
 

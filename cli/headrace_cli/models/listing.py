@@ -1,54 +1,14 @@
-"""Looking at the registry, and taking models out of it."""
+"""The registry as `headrace models list` shows it."""
 
 from dataclasses import asdict
-from difflib import get_close_matches
 from typing import Any
 
-from headrace.aws.deployments import all_deployments, endpoint_of, steer
-from headrace.aws.reads import work_for
+from headrace.aws.deployments import all_deployments, endpoint_of
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment, Stage
-from headrace.domain.faults import quoted
-from headrace.domain.registrations import ModelEntry
-from headrace_cli.problems import Problem
 from headrace_cli.terminal import duration, local_time, print_table, printable
 
 Json = dict[str, Any]
-
-
-def registered(stack: Stack, name: str) -> ModelEntry:
-    entries = {entry.name: entry for entry in stack.models.entries()}
-    if name not in entries:
-        guess = "".join(f"Did you mean {quoted(close)}? " for close in get_close_matches(name, entries, 1))
-        raise Problem(f'Model {quoted(name)} is not registered. {guess}See "headrace models list".')
-    return entries[name]
-
-
-def refuse_while_it_has_work(stack: Stack, name: str) -> None:
-    if work := work_for(stack, name):
-        raise Problem(f'Model {quoted(name)} has work ({work}). Wait for it, or use "headrace batches cancel".')
-
-
-def remove(stack: Stack, name: str) -> Deployment | None:
-    """Returns the deployment, where an endpoint is now being removed."""
-    registered(stack, name)
-    refuse_while_it_has_work(stack, name)
-    stack.models.delete(name)
-    stack.model_keys.delete(name)
-    return begin_teardown(stack, name, "it was removed")
-
-
-def deactivate(stack: Stack, name: str, reason: str) -> Deployment | None:
-    stack.models.deactivate(name, reason)
-    return begin_teardown(stack, name, "it was deactivated")
-
-
-def begin_teardown(stack: Stack, name: str, reason: str) -> Deployment | None:
-    """None where the model has no endpoint. Were this never reached, the sweeper would see to it."""
-    deployment = stack.state.get(Deployment.at(name))
-    if deployment is None or deployment.state == "down":
-        return None
-    return steer(stack, name, lambda latest: latest.tear_down(reason, stack.now()))
 
 
 def listing(stack: Stack) -> list[Json]:

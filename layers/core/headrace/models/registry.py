@@ -1,0 +1,81 @@
+"""Putting models into the registry, and taking them out."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+
+from headrace.aws.deployments import deployment_of, steer
+from headrace.aws.reads import work_for
+from headrace.aws.stack import Stack
+from headrace.domain.deployments import Deployment
+from headrace.domain.errors import Conflict, Declined, NotFound
+from headrace.domain.faults import quoted
+from headrace.domain.models import Model
+from headrace.domain.registrations import ModelEntry
+
+
+class UnknownModel(NotFound):
+    def __init__(self, name: str, known: Sequence[str]) -> None:
+        guess = "".join(f"Did you mean {quoted(close)}? " for close in get_close_matches(name, known, 1))
+        super().__init__(f'Model {quoted(name)} is not registered. {guess}See "headrace models list".')
+
+
+class MissingSecret(Declined):
+    def __init__(self, model: Model, variable: str) -> None:
+        super().__init__(
+            f"Model {quoted(model.name)} takes its key from {quoted(variable)}, which is not set to "
+            "one line of plain text. Export it and apply again."
+        )
+
+
+class ModelHasWork(Conflict):
+    def __init__(self, name: str, work: str) -> None:
+        super().__init__(f'Model {quoted(name)} has work ({work}). Wait for it, or use "headrace batches cancel".')
+
+
+def registered(stack: Stack, name: str) -> ModelEntry:
+    entries = {entry.name: entry for entry in stack.models.entries()}
+    if name not in entries:
+        raise UnknownModel(name, list(entries))
+    return entries[name]
+
+
+def apply_models(stack: Stack, models: Sequence[Model], environment: Mapping[str, str]) -> None:
+    """Add or update these models. A secret that `environment` lacks is found before anything changes."""
+    keys = {model.name: _secret(model, model.api_key_env, environment) for model in models if model.api_key_env}
+    for model in models:
+        if model.name in keys:
+            stack.model_keys.put(model.name, keys[model.name])
+        stack.models.put(model, stack.now())
+
+
+def remove(stack: Stack, name: str) -> Deployment | None:
+    """Even an entry that cannot be read. Returns the deployment, where an endpoint is now being removed."""
+    registered(stack, name)
+    refuse_while_it_has_work(stack, name)
+    stack.models.delete(name)
+    stack.model_keys.delete(name)
+    return begin_teardown(stack, name, "it was removed")
+
+
+def deactivate(stack: Stack, name: str, reason: str) -> Deployment | None:
+    stack.models.deactivate(name, reason)
+    return begin_teardown(stack, name, "it was deactivated")
+
+
+def refuse_while_it_has_work(stack: Stack, name: str) -> None:
+    if work := work_for(stack, name):
+        raise ModelHasWork(name, work)
+
+
+def begin_teardown(stack: Stack, name: str, reason: str) -> Deployment | None:
+    """None where the model has no endpoint. Were this never reached, the sweeper would see to it."""
+    if deployment_of(stack, name).state == "down":
+        return None
+    return steer(stack, name, lambda latest: latest.tear_down(reason, stack.now()))
+
+
+def _secret(model: Model, variable: str, environment: Mapping[str, str]) -> str:
+    value = environment.get(variable, "").strip()
+    if not (value and value.isascii() and value.isprintable()):
+        raise MissingSecret(model, variable)
+    return value
