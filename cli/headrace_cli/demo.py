@@ -9,19 +9,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
-from headrace.domain.batch_view import BatchObject
 from headrace.domain.models import Model
 from headrace.models.registry import apply_models
-from headrace_cli import outcome, results
-from headrace_cli.client import Client, open_client
+from headrace_cli import outcome
 from headrace_cli.local.project import project_root
 from headrace_cli.local.small_model import small_models
 from headrace_cli.local.stack import LocalStack, local_stack
 from headrace_cli.models.file import read_models
 from headrace_cli.problems import Problem
-from headrace_cli.replies import Json
 from headrace_cli.terminal import print_json, printable, say
-from headrace_cli.watch import watch
+from headrace_client import Batch, Headrace, HeadraceError, results
+from headrace_client.replies import Json
 
 INPUT = "questions.jsonl"
 OPENING_SECONDS = 60
@@ -43,9 +41,9 @@ def run_demo(models_file: Path | None, folder: Path, *, as_json: bool) -> int:
         say(f"Putting {INPUT}, {len(requests)} requests, into s3://{stack.input_bucket}")
         content = "".join(f"{json.dumps(request)}\n" for request in requests)
         stack.session.client("s3").put_object(Bucket=stack.input_bucket, Key=INPUT, Body=content.encode())
-        client = running.enter_context(open_client(stack.base_url, stack.api_key))
-        batch = watch(client, _opened(client, stack))
-        lines = list(results.results_of(client, batch))
+        client = running.enter_context(Headrace(stack.base_url, stack.api_key))
+        batch = client.batches.wait(_opened(client, stack))
+        lines = list(client.batches.results(batch))
     saved, answers = results.save(lines, folder), _answers(requests, lines)
     if as_json:
         print_json(outcome.outcome_json(batch, saved) | {"answers": answers})
@@ -54,7 +52,7 @@ def run_demo(models_file: Path | None, folder: Path, *, as_json: bool) -> int:
         print(f"\nQ: {each['question']}\nA: {printable(' '.join(each['answer'].split()))}")
     print()
     outcome.print_outcome(batch, saved)
-    for cause in results.causes(line.text for line in lines if line.failed):
+    for cause in results.causes(line for line in lines if line.failed):
         print(printable(f"  {cause.count} failed with {cause.code}: {cause.message}"))
     print(f"The input was {project_root() / 'examples' / INPUT}")
     print('For files of your own, start the stack with "headrace serve --models FILE".')
@@ -78,7 +76,7 @@ def _state() -> Iterator[Path]:
     folder, keep = Path(mkdtemp(prefix="headrace-demo-")), False
     try:
         yield folder
-    except Problem:
+    except HeadraceError:
         keep = True
         raise
     finally:
@@ -91,9 +89,9 @@ def _requests(model: str) -> list[Json]:
     return [request | {"body": request["body"] | {"model": model}} for request in requests]
 
 
-def _opened(client: Client, stack: LocalStack) -> BatchObject:
+def _opened(client: Headrace, stack: LocalStack) -> Batch:
     deadline = time.monotonic() + OPENING_SECONDS
-    while (batch := next(client.batches(1), None)) is None:
+    while (batch := next(client.batches.list(1), None)) is None:
         stack.emulator.check()
         if time.monotonic() > deadline:
             raise Problem('the upload started no batch. Try "headrace serve", and see its logs.')

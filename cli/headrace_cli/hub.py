@@ -2,20 +2,18 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
-from headrace.inputs.encodings import past
+from headrace.downloads import body_from, range_from, resumed
 from headrace_cli.problems import Problem
-
-PAUSES = (1, 2, 4)  # seconds before each further try of a download that is getting nowhere
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,38 +51,28 @@ class Hub:
 
     def stream(self, file: HubFile, offset: int = 0) -> Iterator[bytes]:
         """The file from `offset` to its end. A broken connection is taken up where it broke."""
-        failures = 0
-        while offset < file.size:
-            try:
-                for part in self._stream_once(file, offset):
-                    offset += len(part)
-                    failures = 0
-                    yield part
-                if offset != file.size:
-                    raise httpx.ReadError("the file is not of the size that was listed")
-            except httpx.HTTPError as error:
-                if failures == len(PAUSES) or offset > file.size or not _may_pass(error):
-                    raise self._problem(f"{file.path} of {file.repo}", error) from error
-                time.sleep(PAUSES[failures])
-                failures += 1
+        try:
+            yield from resumed(partial(self._stream_once, file), _may_pass, offset=offset, size=file.size)
+        except httpx.HTTPError as error:
+            raise self._problem(f"{file.path} of {file.repo}", error) from error
 
     def download(self, file: HubFile, folder: Path) -> Path:
         """Save the file under `folder`, carrying on from an interrupted download. It gets its name only when whole."""
         target = folder / file.path
-        partial = target.with_name(f"{target.name}.{file.revision[:12]}.partial")
+        draft = target.with_name(f"{target.name}.{file.revision[:12]}.partial")
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
-            target.replace(partial)  # it is checked like any other
-        with partial.open("a+b") as saved:
+            target.replace(draft)  # it is checked like any other
+        with draft.open("a+b") as saved:
             if not file.sha256 or saved.tell() > file.size:
                 saved.truncate(0)  # without a digest, what is there cannot be trusted
             saved.writelines(self.stream(file, saved.seek(0, os.SEEK_END)))
             saved.seek(0)
             intact = not file.sha256 or hashlib.file_digest(saved, "sha256").hexdigest() == file.sha256
         if not intact:
-            partial.unlink()
+            draft.unlink()
             raise Problem(f"{file.path} of {file.repo} arrived damaged. Try again.")
-        return partial.replace(target)
+        return draft.replace(target)
 
     def _pages(self, path: str) -> Iterator[dict[str, Any]]:
         query: httpx.QueryParams | None = httpx.QueryParams(recursive="true")
@@ -96,11 +84,16 @@ class Hub:
             query = httpx.URL(link["url"]).params if link else None
 
     def _stream_once(self, file: HubFile, offset: int) -> Iterator[bytes]:
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
+        headers = {"Accept-Encoding": "identity"} | range_from(offset)
         url = f"/{quote(file.repo)}/resolve/{file.revision}/{quote(file.path)}"
         with self._client.stream("GET", url, headers=headers) as response:
-            skip = 0 if response.raise_for_status().status_code == 206 else offset  # a mirror may ignore Range
-            yield from past(skip, response.iter_bytes())
+            for chunk in body_from(offset, response.raise_for_status().status_code, response.iter_bytes()):
+                offset += len(chunk)
+                if offset > file.size:
+                    raise Problem(f"{file.path} of {file.repo} is larger than was listed. Check HF_ENDPOINT.")
+                yield chunk
+        if offset < file.size:
+            raise httpx.ReadError("the file is not of the size that was listed")
 
     def _problem(self, what: str, error: httpx.HTTPError) -> Problem:
         start = f"cannot get {what} from {self._client.base_url.host}"
@@ -123,7 +116,7 @@ def open_hub() -> Iterator[Hub]:
         yield Hub(client)
 
 
-def _may_pass(error: httpx.HTTPError) -> bool:
+def _may_pass(error: Exception) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.status_code == 429 or error.response.status_code >= 500
-    return True
+    return isinstance(error, httpx.HTTPError)

@@ -9,8 +9,9 @@ import typer
 from headrace.domain.errors import Declined, InvalidValue
 from headrace.domain.records import UnreadableRecord
 from headrace_cli.commands import batches, demo, keys, models, owners, proxy, run, serve, validate
-from headrace_cli.problems import Problem
+from headrace_cli.problems import exit_status_of
 from headrace_cli.terminal import print_json, say
+from headrace_client.errors import HeadraceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -33,10 +34,10 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may hold what the locale cannot encode
     try:
         status = app(prog_name="headrace", standalone_mode=False)
-    except Problem as problem:
-        _fail(str(problem), problem.status)
     except (Declined, UnreadableRecord) as error:
         _fail(str(error), 2 if isinstance(error, InvalidValue) else 1)
+    except HeadraceError as error:
+        _fail(str(error), exit_status_of(error))
     except typer.TyperException as error:
         if type(error).__name__ == "NoArgsIsHelpError":  # Typer does not export it
             print(error.format_message(), file=sys.stderr)

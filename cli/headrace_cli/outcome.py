@@ -6,25 +6,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
-from headrace.domain.batch_view import BatchObject
-from headrace_cli.client import Client
-from headrace_cli.problems import Problem
-from headrace_cli.results import Saved, results_of, save
 from headrace_cli.terminal import counted, duration, print_json, printable, say
-from headrace_cli.watch import watch
+from headrace_client import Batch, Headrace, HeadraceError
+from headrace_client.results import Saved, save
 
 FAULTS_SHOWN = 10
 
 
-def see_through(client: Client, batch: BatchObject, folder: Path | None, *, as_json: bool) -> NoReturn:
+def see_through(client: Headrace, batch: Batch, folder: Path | None, *, as_json: bool) -> NoReturn:
     command = shlex.join(["headrace", "batches", "watch", batch.id, *(("-o", str(folder)) if folder else ())])
     try:
-        batch = watch(client, batch)
+        batch = client.batches.wait(batch)
         # A file that is turned down must not cost the results of an earlier run.
-        saved = save(results_of(client, batch), folder) if folder and batch.in_progress_at else None
+        saved = save(client.batches.results(batch), folder) if folder and batch.in_progress_at else None
     except KeyboardInterrupt:
         _leave(batch, f"Interrupted; the batch is not cancelled. To come back to it: {command}", 130, as_json)
-    except Problem as problem:
+    except HeadraceError as problem:
         _leave(batch, f"error: {problem} To come back to the batch: {command}", 1, as_json)
     if as_json:
         print_json(outcome_json(batch, saved))
@@ -36,24 +33,24 @@ def see_through(client: Client, batch: BatchObject, folder: Path | None, *, as_j
     sys.exit(exit_status(batch))
 
 
-def _leave(batch: BatchObject, message: str, status: int, as_json: bool) -> NoReturn:
+def _leave(batch: Batch, message: str, status: int, as_json: bool) -> NoReturn:
     say(message)
     if as_json:
         print_json({"id": batch.id, "error": {"message": message.removeprefix("error: ")}})
     sys.exit(status)
 
 
-def exit_status(batch: BatchObject) -> int:
+def exit_status(batch: Batch) -> int:
     if batch.status != "completed":
         return 1
     return 3 if batch.request_counts.failed else 0
 
 
-def outcome_json(batch: BatchObject, saved: Saved | None) -> dict[str, object]:
+def outcome_json(batch: Batch, saved: Saved | None) -> dict[str, object]:
     return batch.model_dump() | ({"saved": asdict(saved)} if saved else {})
 
 
-def print_outcome(batch: BatchObject, saved: Saved | None) -> None:
+def print_outcome(batch: Batch, saved: Saved | None) -> None:
     counts = batch.request_counts
     ended_at = batch.completed_at or batch.failed_at or batch.expired_at or batch.cancelled_at or batch.created_at
     tally = f": {counts.completed:,} answered, {counts.failed:,} failed" if counts.total else ""

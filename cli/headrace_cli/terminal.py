@@ -1,32 +1,18 @@
 """What a command prints: one JSON value, or text in which a user's own words stay text."""
 
 import json
-import sys
 import time
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
+from headrace_client.text import counted as counted
+from headrace_client.text import duration as duration
+from headrace_client.text import printable as printable
+from headrace_client.text import say as say
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
-
-_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-
-
-def printable(value: object) -> str:
-    """One line, with whatever a terminal would act on spelled out. Give it to print, or to Rich inside a Text."""
-    return "".join(
-        ascii(character)[1:-1]
-        if character in _REORDERING or unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
-        else character
-        for character in str(value)
-    )
-
-
-def say(message: str) -> None:
-    """Tell the person what is going on, on standard error."""
-    print(printable(message), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -59,13 +45,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def local_time(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from botocore.exceptions import ClientError
 
-from headrace_cli import connection
 from headrace_cli.aws_problems import aws_problem
 from headrace_cli.main import main
 from headrace_cli.terminal import print_table
+from headrace_client import connection
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUESTIONS = EXAMPLES / "questions.jsonl"
@@ -103,7 +103,7 @@ def test_a_table_shows_markup_and_escapes_as_text(capsys):
     ("modules", "unwanted"),
     [
         ("main", {"boto3", "botocore", "httpx", "pydantic", "rich"}),
-        ("outcome operator proxy.server validate", {"aiohttp", "aws_lambda_powertools", "ministack", "psutil"}),
+        ("outcome operator proxy.server", {"aiohttp", "aws_lambda_powertools", "ministack", "psutil"}),
     ],
     ids=["help needs nothing slow", "clients need no local extra"],
 )

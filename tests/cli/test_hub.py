@@ -3,7 +3,7 @@ import hashlib
 import httpx
 import pytest
 
-from headrace_cli import hub as hub_module
+from headrace import downloads
 from headrace_cli.hub import Hub, HubFile
 from headrace_cli.problems import Problem
 
@@ -13,7 +13,7 @@ FILE = HubFile("org/model", "c0ffee", "weights.bin", len(WEIGHTS), hashlib.sha25
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(hub_module, "PAUSES", (0, 0))
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
 
 
 def hub(respond):

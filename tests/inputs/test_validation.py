@@ -8,7 +8,7 @@ from headrace.domain.faults import MAX_FAULTS, Unreadable, quoted
 from headrace.inputs.lines import BadLine, Line
 from headrace.inputs.reader import Reader
 from headrace.inputs.validation import Limits, Validator
-from headrace_cli.validate import validate_file
+from headrace_client.validate import validate_file
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

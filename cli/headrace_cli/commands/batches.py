@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 from headrace_cli.terminal import AsJson, local_time, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
-    from headrace.domain.batch_view import BatchObject
+    from headrace_client import Batch
 
 CAUSES_SHOWN = 20
 
@@ -26,10 +25,10 @@ def list_batches(
     as_json: AsJson = False,
 ) -> None:
     """List batches, newest first."""
-    from headrace_cli.client import open_client
+    from headrace_client import Headrace
 
-    with open_client() as client:
-        batches = list(islice(client.batches(min(limit, 100)), limit))
+    with Headrace() as client:
+        batches = list(client.batches.list(limit))
     if as_json:
         print_json([batch.model_dump() for batch in batches])
     elif batches:
@@ -38,7 +37,7 @@ def list_batches(
         print('No batches. Start one with "headrace run FILE -o DIR".')
 
 
-def _row(batch: "BatchObject") -> tuple[object, ...]:
+def _row(batch: "Batch") -> tuple[object, ...]:
     counts = batch.request_counts
     answered = f"{counts.completed:,}/{counts.total:,}" if counts.total else None
     return batch.id, batch.status, answered, f"{counts.failed:,}", _age(batch.created_at), batch.model
@@ -56,14 +55,12 @@ def _age(timestamp: int) -> str:
 @app.command()
 def show(batch_id: BatchId, as_json: AsJson = False) -> None:
     """Show a batch, why its lines failed, and where its logs are."""
-    from headrace_cli import results
-    from headrace_cli.client import open_client
-    from headrace_cli.connection import Refused
+    from headrace_client import Headrace, Refused, results
 
-    with open_client() as client:
-        batch = client.retrieve(batch_id)
+    with Headrace() as client:
+        batch = client.batches.retrieve(batch_id)
         try:
-            causes = results.causes(results.errors_of(client, batch))
+            causes = results.causes(client.batches.errors(batch))
         except Refused as problem:  # its error file was deleted, or has expired
             say(f"The errors cannot be read: {problem}")
             causes = []
@@ -83,8 +80,8 @@ def show(batch_id: BatchId, as_json: AsJson = False) -> None:
         print(f"and {len(causes) - CAUSES_SHOWN} rarer causes, which --json lists")
 
 
-def _facts(batch: "BatchObject") -> dict[str, str | None]:
-    from headrace_cli.watch import pace
+def _facts(batch: "Batch") -> dict[str, str | None]:
+    from headrace_client.progress import pace
 
     counts, usage, progress = batch.request_counts, batch.usage, batch.progress
     return {
@@ -116,12 +113,12 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Follow a batch until it ends. Ctrl-C leaves it going."""
-    from headrace_cli.client import open_client
     from headrace_cli.outcome import see_through
-    from headrace_cli.results import prepare
+    from headrace_client import Headrace
+    from headrace_client.results import prepare
 
-    with open_client() as client:
-        batch = client.retrieve(batch_id)
+    with Headrace() as client:
+        batch = client.batches.retrieve(batch_id)
         if output:
             prepare(output)
         see_through(client, batch, output, as_json=as_json)
@@ -137,14 +134,13 @@ def save_results(
 ) -> None:
     """Save a batch's results so far, merged with its retries'."""
     from headrace.domain.batches import ENDED
-    from headrace_cli import outcome, results
-    from headrace_cli.client import open_client
+    from headrace_cli import outcome
+    from headrace_client import Headrace, results
 
-    with open_client() as client:
-        batch = client.retrieve(batch_id)
-        retries = results.retries_of(client, batch)
-        retried = chain.from_iterable(results.results_of(client, retry) for retry in retries)
-        saved = results.save(results.merged(results.results_of(client, batch), retried), output or Path(batch.id))
+    with Headrace() as client:
+        batch = client.batches.retrieve(batch_id)
+        retries = client.batches.retries(batch)
+        saved = results.save(client.batches.results(batch, with_retries=True), output or Path(batch.id))
     unfinished = [each.id for each in (batch, *retries) if each.status not in ENDED]
     if as_json:
         merged = [retry.id for retry in retries]
@@ -162,10 +158,10 @@ def save_results(
 @app.command()
 def cancel(batch_id: BatchId, as_json: AsJson = False) -> None:
     """Stop a batch. Its finished results are kept."""
-    from headrace_cli.client import open_client
+    from headrace_client import Headrace
 
-    with open_client() as client:
-        batch = client.cancel(batch_id)
+    with Headrace() as client:
+        batch = client.batches.cancel(batch_id)
     if as_json:
         print_json(batch.model_dump())
     else:
@@ -175,10 +171,10 @@ def cancel(batch_id: BatchId, as_json: AsJson = False) -> None:
 @app.command()
 def retry(batch_id: BatchId, as_json: AsJson = False) -> None:
     """Start a new batch of an ended batch's failed lines."""
-    from headrace_cli.client import open_client
+    from headrace_client import Headrace
 
-    with open_client() as client:
-        batch = client.retry(batch_id)
+    with Headrace() as client:
+        batch = client.batches.retry(batch_id)
     if as_json:
         print_json(batch.model_dump())
     else:

@@ -162,8 +162,8 @@ def score(
     """Have a judge model pass or fail a model's answers, as two ordinary batches."""
     from headrace.models import registry
     from headrace_cli import operator
-    from headrace_cli.client import open_client
     from headrace_cli.models import score
+    from headrace_client import Headrace
 
     _need_a_number(least, "--min")
     if not rubric.strip() or rubric != rubric.encode(errors="replace").decode():
@@ -172,7 +172,7 @@ def score(
         raise Problem("--deactivate needs --min, the share below which to do it.", 2)
     stack = operator.open_stack()
     model, judging = registry.registered(stack, name).model, registry.registered(stack, judge).model
-    with open_client() as client:
+    with Headrace() as client:
         found = score.score(client, model, judging, prompts, rubric)
     below = found.is_below(least)
     if below and deactivate:

@@ -20,10 +20,10 @@ def proxy(
 
     Listens on loopback until Ctrl-C. Clients use its address as their base URL, each with its own key.
     """
-    from headrace_cli.connection import base_url_from_environment, open_http
     from headrace_cli.proxy.server import Proxy
+    from headrace_client.connection import checked_base_url, open_http
 
-    upstream = base_url_from_environment()
+    upstream = checked_base_url()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),

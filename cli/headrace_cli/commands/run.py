@@ -1,11 +1,7 @@
 """`headrace run`: from an input file to its result files."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -33,29 +29,15 @@ def run(
 
     They go to DIR/output.jsonl and DIR/errors.jsonl. Ctrl-C leaves the batch going.
     """
-    from headrace.domain.batches import window_seconds
-    from headrace_cli import outcome, results, watch
-    from headrace_cli.client import open_client
-    from headrace_cli.connection import Refused
+    from headrace_cli import outcome
+    from headrace_client import Headrace, results
 
     labels = _read_metadata(metadata or [])
-    try:
-        window_seconds(completion_window)
-    except ValueError as error:
-        raise Problem(str(error), 2) from error
-    with open_client() as client:
-        with _on_disk(file) as path:
-            endpoint = _endpoint(path, file)
-            results.prepare(output)
-            file_id = watch.upload(client, path, file.name)
-        try:
-            batch = client.create(
-                file_id, endpoint, completion_window=completion_window, on_invalid_line=on_invalid_line, metadata=labels
-            )
-        except Refused:
-            with suppress(Problem):
-                client.delete_file(file_id)
-            raise
+    with Headrace() as client:
+        results.prepare(output)
+        batch = client.submit(
+            file, completion_window=completion_window, on_invalid_line=on_invalid_line, metadata=labels
+        )
         say(f"Started {batch.id}")
         outcome.see_through(client, batch, output, as_json=as_json)
 
@@ -65,27 +47,3 @@ def _read_metadata(given: list[str]) -> dict[str, str]:
         if not all(each.partition("=")[:2]) or each != each.encode(errors="replace").decode():
             raise Problem(f'--metadata "{each}" is not NAME=VALUE. Write it as in team=search.', 2)
     return dict(each.split("=", 1) for each in given)
-
-
-@contextmanager
-def _on_disk(file: Path) -> Iterator[Path]:
-    """The file itself, or a copy of a pipe, since an upload must know its size."""
-    try:
-        source = file.open("rb")
-    except OSError as error:
-        raise Problem(f"cannot read {file}: {error.strerror}.", 2) from error
-    with source, TemporaryDirectory(prefix="headrace-") as folder:
-        if file.is_file():
-            yield file
-        else:
-            with (path := Path(folder, "input")).open("wb") as copy:
-                shutil.copyfileobj(source, copy)
-            yield path
-
-
-def _endpoint(path: Path, given_as: Path) -> str:
-    from headrace_cli.validate import first_endpoint, validate_file
-
-    if endpoint := first_endpoint(path):
-        return endpoint
-    raise Problem(f"{given_as} holds no usable request: {validate_file(path).errors[0].message}")

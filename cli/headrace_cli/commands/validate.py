@@ -17,7 +17,7 @@ def validate(
 ) -> None:
     """Check an input file as the stack would, offline."""
     from headrace.domain.faults import MAX_FAULTS
-    from headrace_cli.validate import validate_file
+    from headrace_client.validate import validate_file
 
     catalog = None
     if models:

@@ -14,7 +14,7 @@ from headrace.inputs.encodings import as_utf8
 from headrace.inputs.lines import BadLine, Line
 from headrace.inputs.validation import Limits, Validator
 from headrace_cli.problems import Problem
-from headrace_cli.validate import chunks_of, reader_of
+from headrace_client.validate import chunks_of, reader_of
 
 CHAT = "/v1/chat/completions"
 

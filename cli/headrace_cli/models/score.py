@@ -12,11 +12,10 @@ from headrace.domain.bodies import GENERATIONS
 from headrace.domain.faults import quoted
 from headrace.domain.models import Model
 from headrace.models.judging import answer_in, judging_request, verdict_in
-from headrace_cli import watch
-from headrace_cli.client import Client
 from headrace_cli.models.prompts import CHAT, Prompt, read_prompts
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import counted, print_table, printable, say
+from headrace_client import Headrace
 
 SHOWN = 20
 
@@ -55,7 +54,7 @@ class Score:
         return self.is_conclusive and (self.share or 0) < least
 
 
-def score(client: Client, model: Model, judge: Model, path: Path, rubric: str) -> Score:
+def score(client: Headrace, model: Model, judge: Model, path: Path, rubric: str) -> Score:
     prompts = {prompt.id: prompt for prompt in read_prompts(path, model)}
     if (endpoint := next(iter(prompts.values())).endpoint) not in GENERATIONS:
         raise Problem(f"{path} is for {endpoint}, whose answers are not text that a judge could read.")
@@ -88,25 +87,25 @@ def _asked(prompt: Prompt) -> object:
 
 
 def _run(
-    client: Client, found: Score, endpoint: str, prompts: Iterable[Prompt], what: str
+    client: Headrace, found: Score, endpoint: str, prompts: Iterable[Prompt], what: str
 ) -> Iterator[tuple[str, str]]:
     with TemporaryDirectory(prefix="headrace-") as folder:
         with (path := Path(folder, f"score-{what}.jsonl")).open("wb") as file:
             for prompt in prompts:
                 line = {"custom_id": prompt.id, "method": "POST", "url": endpoint, "body": prompt.body}
                 file.write(msgspec.json.encode(line) + b"\n")
-        batch = client.create(watch.upload(client, path), endpoint, metadata={"score": what})
+        batch = client.batches.create(client.files.upload(path), endpoint, metadata={"score": what})
     found.batches.append(batch.id)
     say(f"Started {batch.id}, for the {what}")
     try:
-        batch = watch.watch(client, batch)
+        batch = client.batches.wait(batch)
     except KeyboardInterrupt:
-        client.cancel(batch.id)  # nobody would read its results
+        client.batches.cancel(batch.id)  # nobody would read its results
         raise
     if batch.status != "completed":
         cause = f": {batch.errors.data[0].message}" if batch.errors and batch.errors.data else "."
         raise Problem(f"The batch for the {what}, {batch.id}, ended as {batch.status}{cause}")
-    for result in map(msgspec.json.decode, client.lines(batch.output_file_id)):
+    for result in map(msgspec.json.decode, client.files.lines(batch.output_file_id)):
         if (text := answer_in(result["response"]["body"])) is not None:
             yield result["custom_id"], text
 

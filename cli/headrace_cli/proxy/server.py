@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from headrace_cli.connection import Connection, Refused, unreachable
-from headrace_cli.problems import Problem
 from headrace_cli.proxy.bodies import BadBody, Form, declared_length, pieces, read_form
 from headrace_cli.terminal import say
-from headrace_cli.uploads import upload_file
+from headrace_client.connection import Connection, Refused, unreachable
+from headrace_client.errors import HeadraceError
+from headrace_client.uploads import upload_file
 
 DIRECT_BYTES = 4 << 20  # a form up to this size is the API's own business
 BODY_BYTES = 10 << 20  # API Gateway takes no more
@@ -78,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         except Refused as refusal:
             ours = "Authorization" in refusal.response.request.headers
             response = _as_sent(refusal.response) if ours else _error(502, str(refusal))
-        except Problem as problem:
+        except HeadraceError as problem:
             response = _error(502, f"headrace proxy: {problem}")
         except OSError as error:
             response = _error(500, f"headrace proxy cannot hold the file: {error.strerror or error}. Check TMPDIR.")

@@ -10,12 +10,15 @@ from botocore.exceptions import ClientError, IncompleteReadError, ReadTimeoutErr
 
 from headrace.aws.clients import code_of
 from headrace.domain.files import Location
+from headrace.downloads import resumed
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 CHUNK = 1 << 20
 JSONL = "application/jsonl"
+
+_BROKEN = (IncompleteReadError, ReadTimeoutError, ResponseStreamingError)
 
 
 class Gone(LookupError):
@@ -71,19 +74,14 @@ class Objects:
 
     def stream(self, location: Location, size: int, offset: int = 0) -> Iterator[bytes]:
         """Chunks from `offset` on. A connection that drops midway is picked up where it broke."""
-        while offset < size:
-            began = offset
+
+        def open_at(start: int) -> Iterator[bytes]:
             with _reaching(location):
-                body = self._client.get_object(**_address(location), Range=f"bytes={offset}-")["Body"]
-            try:
-                with closing(body):
-                    for chunk in body.iter_chunks(CHUNK):
-                        offset += len(chunk)
-                        yield chunk
-                return
-            except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
-                if offset == began:
-                    raise
+                body = self._client.get_object(**_address(location), Range=f"bytes={start}-")["Body"]
+            with closing(body):
+                yield from body.iter_chunks(CHUNK)
+
+        return resumed(open_at, lambda error: isinstance(error, _BROKEN), offset=offset, size=size)
 
     def write(self, location: Location, content: bytes, content_type: str = "application/octet-stream") -> None:
         self._client.put_object(**_address(location), Body=content, ContentType=content_type)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
-from headrace_cli.connection import Connection, Refused, persist
-from headrace_cli.problems import Problem
-from headrace_cli.replies import Json, decode_json
+from headrace_client.connection import Connection, Refused, persist
+from headrace_client.errors import HeadraceError
+from headrace_client.replies import Json, decode_json
 
 PARTS_AT_ONCE = 4
 CHUNK = 256 << 10
@@ -23,7 +23,7 @@ def upload_file(connection: Connection, path: Path, fields: Mapping[str, object]
     try:
         _Parts(connection, upload, path, size, sent).send()
     except BaseException:
-        with suppress(Problem):  # the bucket's rule clears the parts otherwise
+        with suppress(HeadraceError):  # the bucket's rule clears the parts otherwise
             connection.post(f"/uploads/{upload['id']}/cancel", {})
         raise
     file: Json = decode_json(connection.post(f"/uploads/{upload['id']}/complete", {"part_ids": []}), "file")["file"]
@@ -64,13 +64,13 @@ class _Parts:
                 file.seek(start)
                 while done < size:
                     if self._abandoned.is_set() or not (chunk := file.read(min(CHUNK, size - done))):
-                        raise Problem(f"{self._path} changed during its upload. Try again once it is written.")
+                        raise HeadraceError(f"{self._path} changed during its upload. Try again once it is written.")
                     done += len(chunk)
                     self._sent(len(chunk))
                     yield chunk
 
         try:
             self._connection.put_presigned(self._upload["part_urls"][number], chunks(), size)
-        except Problem:
+        except HeadraceError:
             self._sent(-done)
             raise

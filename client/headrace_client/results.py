@@ -1,6 +1,5 @@
-"""A batch's result lines: read in input order, merged with its retries', grouped by cause, and saved."""
+"""A batch's result lines: merged with its retries', grouped by cause, and saved."""
 
-import heapq
 import json
 import re
 import secrets
@@ -8,17 +7,14 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.domain.batch_view import BatchObject
 from headrace.domain.replies import Reply
-from headrace.domain.results import answered, place_of
-from headrace_cli.client import Client
-from headrace_cli.problems import Problem
+from headrace.domain.results import answered
+from headrace_client.errors import HeadraceError, UsageError
 
 MAX_CAUSES = 200  # further ones are counted by their code alone
 
@@ -39,42 +35,37 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 
 class Result(NamedTuple):
-    text: bytes  # with its LF
+    """One line of a batch's output or error file."""
+
+    text: bytes  # as it stands there, with its LF
     failed: bool
 
+    @property
+    def id(self) -> str:
+        return _decode(self.text).id
 
-def _is_published(batch: BatchObject) -> bool:
-    return batch.status in ("completed", "expired", "cancelled")
+    @property
+    def custom_id(self) -> str | None:
+        return _decode(self.text).custom_id
+
+    @property
+    def body(self) -> Any:
+        """The model's reply, or None where there was none."""
+        response = _decode(self.text).response
+        return json.loads(bytes(response.body)) if response else None
+
+    @property
+    def error(self) -> str | None:
+        """As "CODE: message", for a failed line."""
+        return ": ".join(_complaint(_decode(self.text))) if self.failed else None
 
 
-def results_of(client: Client, batch: BatchObject) -> Iterator[Result]:
-    """In input order. Until its files are published, the results so far."""
-    if not _is_published(batch):
-        return (Result(text, not _is_answer(_decode(text))) for text in client.results_so_far(batch.id))
-    answers = (Result(text, False) for text in client.lines(batch.output_file_id))
-    errors = (Result(text, True) for text in client.lines(batch.error_file_id))
-    return heapq.merge(answers, errors, key=lambda result: place_of(batch.id, _decode(result.text).id) or (0, 0))
-
-
-def errors_of(client: Client, batch: BatchObject) -> Iterator[bytes]:
-    if _is_published(batch) or not batch.request_counts.failed:
-        return client.lines(batch.error_file_id)
-    errors = (result.text for result in results_of(client, batch) if result.failed)
-    return islice(errors, batch.request_counts.failed)  # no need to page past the last
-
-
-def _is_answer(line: _Line) -> bool:
+def is_answer(text: bytes) -> bool:
     """By the worker's own rule: a 2xx may be garbled."""
+    line = _decode(text)
     if line.response is None or not 200 <= line.response.status_code < 300:
         return False
     return answered("", "", "", Reply(line.response.status_code, bytes(line.response.body))) is not None
-
-
-def retries_of(client: Client, batch: BatchObject) -> list[BatchObject]:
-    """Its retries and theirs, oldest first."""
-    found = [client.retrieve(batch_id) for batch_id in batch.retries]
-    found += [later for retry in found for later in retries_of(client, retry)]
-    return sorted(found, key=lambda retry: retry.created_at)
 
 
 def merged(first: Iterable[Result], retried: Iterable[Result]) -> Iterator[Result]:
@@ -98,7 +89,7 @@ def merged(first: Iterable[Result], retried: Iterable[Result]) -> Iterator[Resul
 
 
 def _key(result: Result) -> bytes | None:
-    custom_id = _decode(result.text).custom_id
+    custom_id = result.custom_id
     return None if custom_id is None else custom_id.encode()
 
 
@@ -110,10 +101,10 @@ class Cause:
     message: str
 
 
-def causes(errors: Iterable[bytes]) -> list[Cause]:
+def causes(errors: Iterable[Result]) -> list[Cause]:
     """Commonest first. Messages that differ only in numbers and quotations are one cause."""
     found: dict[tuple[str, str], Cause] = {}
-    for line in map(_decode, errors):
+    for line in (_decode(error.text) for error in errors):
         code, message = _complaint(line)
         key = code, re.sub(r'\d+|"[^"]*"', "", message)[:60]
         if key not in found and len(found) >= MAX_CAUSES:
@@ -148,7 +139,7 @@ def prepare(folder: Path) -> None:
         probe.touch()
         probe.unlink()
     except OSError as error:
-        raise Problem(f"cannot save results in {folder}: {error.strerror}. Give another -o.", 2) from error
+        raise UsageError(f"cannot save results in {folder}: {error.strerror}. Give another -o.") from error
 
 
 def save(results: Iterable[Result], folder: Path) -> Saved:
@@ -166,7 +157,9 @@ def save(results: Iterable[Result], folder: Path) -> Saved:
         for draft, path in zip(drafts, paths, strict=True):
             draft.replace(path)
     except OSError as error:
-        raise Problem(f"cannot save results in {folder}: {error.strerror}. Make room, or give another -o.") from error
+        raise HeadraceError(
+            f"cannot save results in {folder}: {error.strerror}. Make room, or give another -o."
+        ) from error
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)

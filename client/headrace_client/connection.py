@@ -4,25 +4,23 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import quote
 from uuid import uuid4
 
 import httpx
 
 from headrace.domain.faults import quoted
-from headrace.inputs.encodings import past
-from headrace_cli.problems import Problem
+from headrace.downloads import body_from, range_from, resumed
+from headrace_client.errors import HeadraceError, Unavailable, UsageError
 
 PAUSES = (0.25, 1, 3)  # seconds before each further try
 
 T = TypeVar("T")
 
 
-class Unavailable(Problem):
-    """No reply, or one that says to try again."""
-
-
-class Refused(Problem):
+class Refused(HeadraceError):
     """An error that trying again would not change."""
 
     def __init__(self, message: str, response: httpx.Response) -> None:
@@ -30,28 +28,35 @@ class Refused(Problem):
         self.response = response
 
 
-def base_url_from_environment() -> str:
-    text = _variable("HEADRACE_BASE_URL", "the stack's BaseUrl output")
+def checked_base_url(given: str | None = None) -> str:
+    text = given or _variable("HEADRACE_BASE_URL", "the stack's BaseUrl output")
     try:
         url = httpx.URL(text)
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65_535:
-        raise Problem(f"HEADRACE_BASE_URL is {quoted(text)}. It must look like https://HOST/v1.", 2)
+        name = "base_url" if given else "HEADRACE_BASE_URL"
+        raise UsageError(f"{name} is {quoted(text)}. It must look like https://HOST/v1.")
     return text.rstrip("/")
 
 
-def key_from_environment() -> str:
-    key = _variable("HEADRACE_API_KEY", 'a key from "headrace keys create"')
+def checked_key(given: str | None = None) -> str:
+    key = given or _variable("HEADRACE_API_KEY", 'a key from "headrace keys create"')
     if not (key.isascii() and key.isprintable()):
-        raise Problem("HEADRACE_API_KEY is not one line of plain text. Copy the key again.", 2)
+        name = "api_key" if given else "HEADRACE_API_KEY"
+        raise UsageError(f"{name} is not one line of plain text. Copy the key again.")
     return key
 
 
 def _variable(name: str, what: str) -> str:
     if value := os.environ.get(name, "").strip():
         return value
-    raise Problem(f"{name} is not set. Set it to {what}, or source the env file of serve.", 2)
+    raise UsageError(f"{name} is not set. Set it to {what}, or source the env file of serve.")
+
+
+def segment(text: str) -> str:
+    """One part of a path, whatever it holds."""
+    return quote(text, safe="", errors="replace").replace(".", "%2E")
 
 
 def open_http() -> httpx.Client:
@@ -84,8 +89,8 @@ class Connection:
         request = self._http.build_request("GET", self._base_url + path, params=given, headers=self._authorization)
         return persist(lambda: self._send(request)).content
 
-    def post(self, path: str, body: Mapping[str, Any]) -> bytes:
-        headers = self._authorization | {"Idempotency-Key": uuid4().hex}  # one for all tries
+    def post(self, path: str, body: Mapping[str, Any], idempotency_key: str | None = None) -> bytes:
+        headers = self._authorization | {"Idempotency-Key": idempotency_key or uuid4().hex}  # one for all tries
         request = self._http.build_request("POST", self._base_url + path, json=body, headers=headers)
         return persist(lambda: self._send(request)).content
 
@@ -99,33 +104,21 @@ class Connection:
 
     def stream(self, path: str) -> Iterator[bytes]:
         """A body of any size. A broken connection is taken up where it broke."""
-        offset = failures = 0
-        while True:
-            try:
-                for chunk in self._stream_once(path, offset):
-                    offset, failures = offset + len(chunk), 0
-                    yield chunk
-                return
-            except Unavailable:
-                if failures == len(PAUSES):
-                    raise
-                time.sleep(PAUSES[failures])
-                failures += 1
+        return resumed(partial(self._stream_once, path), lambda error: isinstance(error, Unavailable))
 
     def _stream_once(self, path: str, offset: int) -> Iterator[bytes]:
         request = self._http.build_request("GET", self._base_url + path, headers=self._authorization)
         response = self._send(request, download=True)
         if response.has_redirect_location:
             response.close()
-            headers = {"Range": f"bytes={offset}-"} if offset else {}
-            request = self._http.build_request("GET", request.url.join(response.headers["location"]), headers=headers)
+            url = request.url.join(response.headers["location"])
+            request = self._http.build_request("GET", url, headers=range_from(offset))
             response = self._send(request, download=True)
         with closing(response):
             if not response.is_success:
                 raise Refused(f"{request.url.host} redirects a download a second time. Check the network.", response)
-            skip = 0 if response.status_code == 206 else offset
             try:
-                yield from past(skip, response.iter_bytes())
+                yield from body_from(offset, response.status_code, response.iter_bytes())
             except httpx.RequestError as error:
                 raise unreachable(request.url, error) from error
 

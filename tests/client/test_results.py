@@ -4,8 +4,8 @@ import pytest
 
 from headrace.domain.replies import Reply
 from headrace.domain.results import answered, refused, unanswered
-from headrace_cli.problems import Problem
-from headrace_cli.results import MAX_CAUSES, Result, causes, merged, save
+from headrace_client import HeadraceError
+from headrace_client.results import MAX_CAUSES, Result, causes, merged, save
 
 
 def answer(custom_id, attempt="first"):
@@ -17,7 +17,7 @@ def error(custom_id, attempt="first"):
 
 
 def refusal(body):
-    return refused("", "a", "", Reply(400, json.dumps(body).encode())).text
+    return Result(refused("", "a", "", Reply(400, json.dumps(body).encode())).text, True)
 
 
 def test_a_retrys_answer_takes_the_place_of_the_error():
@@ -37,7 +37,7 @@ def test_what_only_a_retry_reached_is_kept():
 
 def test_errors_that_differ_only_in_numbers_are_one_cause():
     long = [refusal({"error": {"message": f"You sent {n} tokens"}}) for n in (900, 12_345)]
-    found = causes([error("x").text, *long, refusal({"message": "No images"}), refusal({"detail": [1]})])
+    found = causes([error("x"), *long, refusal({"message": "No images"}), refusal({"detail": [1]})])
     assert [(cause.count, cause.code, cause.message) for cause in found] == [
         (2, "HTTP 400", "You sent 900 tokens"),
         (1, "request_timeout", "No reply."),
@@ -54,10 +54,10 @@ def test_endless_variety_makes_few_causes():
 def test_saving_replaces_both_files_or_neither(tmp_path):
     def broken():
         yield answer("b")
-        raise Problem("gone")
+        raise HeadraceError("gone")
 
     save([answer("a"), error("b")], tmp_path)
-    with pytest.raises(Problem):
+    with pytest.raises(HeadraceError):
         save(broken(), tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["errors.jsonl", "output.jsonl"]
     assert (tmp_path / "output.jsonl").read_bytes() == answer("a").text

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from headrace.domain.batch_view import BatchObject
-from headrace_cli.problems import Problem
+from headrace_client.errors import HeadraceError
 
+Batch = BatchObject
 Json = dict[str, Any]
 
 _NOT_HEADRACE = "the reply is not Headrace's. Check HEADRACE_BASE_URL, and that the stack is of this version."
@@ -17,14 +18,14 @@ def decode_json(content: bytes, needed: str) -> Json:
     try:
         reply = json.loads(content)
     except ValueError as error:
-        raise Problem(_NOT_HEADRACE) from error
+        raise HeadraceError(_NOT_HEADRACE) from error
     if not isinstance(reply, dict) or reply.get(needed) is None:
-        raise Problem(_NOT_HEADRACE)
+        raise HeadraceError(_NOT_HEADRACE)
     return reply
 
 
-def decode_batch(reply: Json) -> BatchObject:
+def decode_batch(reply: Json) -> Batch:
     try:
-        return BatchObject.model_validate(reply)
+        return Batch.model_validate(reply)
     except ValidationError as error:
-        raise Problem(_NOT_HEADRACE) from error
+        raise HeadraceError(_NOT_HEADRACE) from error

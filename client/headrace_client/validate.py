@@ -1,14 +1,13 @@
 """The splitter's own checks, on a local file."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from headrace.domain.faults import MAX_FAULTS, Fault, Unreadable
 from headrace.inputs.encodings import PIECE
-from headrace.inputs.lines import BadLine, decode
+from headrace.inputs.lines import BadLine
 from headrace.inputs.reader import Reader
 from headrace.inputs.validation import Limits, Validator
 
@@ -32,15 +31,6 @@ def validate_file(path: Path, *, catalog: Mapping[str, Sequence[str]] | None = N
     except Unreadable as unreadable:
         errors.append(unreadable.fault)
     return Report(validator.requests, errors)
-
-
-def first_endpoint(path: Path) -> str | None:
-    """The endpoint of the first request that names one. Raises OSError where the file cannot be read."""
-    with suppress(Unreadable):
-        for number, text in reader_of(path):
-            if endpoint := decode(number, text, None)[1]:
-                return endpoint
-    return None
 
 
 def reader_of(path: Path) -> Reader:

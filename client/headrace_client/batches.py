@@ -1,0 +1,144 @@
+"""Batches: start, list, follow, cancel, retry and read them."""
+
+import heapq
+import time
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+
+import msgspec
+
+from headrace.domain.batches import ENDED
+from headrace.domain.results import place_of
+from headrace_client.connection import Connection, segment
+from headrace_client.errors import Unavailable
+from headrace_client.files import Files
+from headrace_client.progress import Display
+from headrace_client.replies import Batch, decode_batch, decode_json
+from headrace_client.results import Result, is_answer, merged
+
+PATIENCE_SECONDS = 600  # how long the API may be out of reach while a batch is followed
+
+
+class _ResultsPage(msgspec.Struct):
+    data: list[msgspec.Raw]
+    has_more: bool
+    last_id: str | None = None
+
+
+class Batches:
+    """Each method takes a batch or its id."""
+
+    def __init__(self, connection: Connection, files: Files, display: Display) -> None:
+        self._connection, self._files, self._display = connection, files, display
+
+    def create(
+        self,
+        input_file_id: str,
+        endpoint: str,
+        *,
+        completion_window: str = "24h",
+        on_invalid_line: str = "fail",
+        metadata: Mapping[str, str] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Batch:
+        """Start a batch of an uploaded file. The same `idempotency_key` gives the same batch."""
+        body = {
+            "input_file_id": input_file_id,
+            "endpoint": endpoint,
+            "completion_window": completion_window,
+            "on_invalid_line": on_invalid_line,
+            "metadata": metadata or None,
+        }
+        return _batch(self._connection.post("/batches", body, idempotency_key))
+
+    def retrieve(self, batch: Batch | str) -> Batch:
+        return _batch(self._connection.get(_path(batch)))
+
+    def cancel(self, batch: Batch | str) -> Batch:
+        """Stop it. Its finished results are kept."""
+        return _batch(self._connection.post(f"{_path(batch)}/cancel", {}))
+
+    def retry(self, batch: Batch | str) -> Batch:
+        """Start a new batch of an ended batch's failed lines."""
+        return _batch(self._connection.post(f"{_path(batch)}/retry", {}))
+
+    def retries(self, batch: Batch | str) -> list[Batch]:
+        """Its retries and theirs, oldest first."""
+        found = [self.retrieve(batch_id) for batch_id in self._known(batch).retries]
+        found += [later for retry in found for later in self.retries(retry)]
+        return sorted(found, key=lambda retry: retry.created_at)
+
+    def wait(self, batch: Batch | str) -> Batch:
+        """Follow it until it ends, showing progress, and return it as it ended. Ctrl-C leaves it going."""
+        batch, trouble = self._known(batch), None
+        began = heard = time.monotonic()
+        with self._display.following() as show:
+            while batch.status not in ENDED:
+                show(batch, trouble or (batch.progress.waiting_for if batch.progress else None))
+                time.sleep(min(0.3 + (time.monotonic() - began) / 30, 5))  # each look is a Lambda invocation
+                try:
+                    batch, trouble, heard = self.retrieve(batch), None, time.monotonic()
+                except Unavailable as problem:
+                    if time.monotonic() - heard > PATIENCE_SECONDS:
+                        raise
+                    trouble = f"the API to answer: {problem}"
+        return batch
+
+    def results(self, batch: Batch | str, *, with_retries: bool = False) -> Iterator[Result]:
+        """Answers and errors together, in input order. Until its files are published, the results so far."""
+        batch = self._known(batch)
+        if with_retries:
+            return merged(self.results(batch), chain.from_iterable(map(self.results, self.retries(batch))))
+        if not _is_published(batch):
+            return (Result(text, not is_answer(text)) for text in self._so_far(batch))
+        answers = (Result(text, False) for text in self._files.lines(batch.output_file_id))
+        errors = (Result(text, True) for text in self._files.lines(batch.error_file_id))
+        if not (batch.output_file_id and batch.error_file_id):
+            return chain(answers, errors)
+        return heapq.merge(answers, errors, key=lambda result: place_of(batch.id, result.id) or (0, 0))
+
+    def errors(self, batch: Batch | str) -> Iterator[Result]:
+        """Only the failed lines, without reading the answers where that can be helped."""
+        batch = self._known(batch)
+        if _is_published(batch) or not batch.request_counts.failed:
+            return (Result(text, True) for text in self._files.lines(batch.error_file_id))
+        errors = (result for result in self.results(batch) if result.failed)
+        return islice(errors, batch.request_counts.failed)  # no need to page past the last
+
+    def list(self, limit: int | None = None) -> Iterator[Batch]:
+        """Newest first."""
+        return islice(self._pages(min(limit or 100, 100)), limit)
+
+    def _pages(self, size: int) -> Iterator[Batch]:
+        after = None
+        while True:
+            reply = decode_json(self._connection.get("/batches", limit=size, after=after), "data")
+            yield from map(decode_batch, reply["data"])
+            if not reply.get("has_more"):
+                return
+            after = reply["last_id"]
+
+    def _so_far(self, batch: Batch) -> Iterator[bytes]:
+        after = None
+        while True:
+            content = self._connection.get(f"{_path(batch)}/results", limit=1000, after=after)
+            page = msgspec.json.decode(content, type=_ResultsPage)  # raw, so that numbers stay as the model wrote them
+            yield from (bytes(line) + b"\n" for line in page.data)
+            if not page.has_more:
+                return
+            after = page.last_id
+
+    def _known(self, batch: Batch | str) -> Batch:
+        return self.retrieve(batch) if isinstance(batch, str) else batch
+
+
+def _path(batch: Batch | str) -> str:
+    return f"/batches/{segment(batch if isinstance(batch, str) else batch.id)}"
+
+
+def _batch(content: bytes) -> Batch:
+    return decode_batch(decode_json(content, "id"))
+
+
+def _is_published(batch: Batch) -> bool:
+    return batch.status in ("completed", "expired", "cancelled")

@@ -1,0 +1,70 @@
+"""Requests in any form that the client takes, as one file on disk, since an upload must know its size."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+
+from headrace.domain.faults import Unreadable
+from headrace.inputs.lines import decode
+from headrace_client.errors import HeadraceError, UsageError
+from headrace_client.validate import reader_of, validate_file
+
+Requests = str | os.PathLike[str] | Iterable[Mapping[str, object]]
+
+
+@dataclass(frozen=True)
+class RequestFile:
+    path: Path
+    name: str
+    endpoint: str
+
+
+@contextmanager
+def request_file(requests: Requests) -> Iterator[RequestFile]:
+    with TemporaryDirectory(prefix="headrace-") as folder:
+        copy = Path(folder, "requests.jsonl")
+        if isinstance(requests, str | os.PathLike):
+            given = Path(requests)
+            path = _on_disk(given, copy)
+            yield RequestFile(path, given.name, _endpoint(path, str(given)))
+        else:
+            _write(requests, copy)
+            yield RequestFile(copy, copy.name, _endpoint(copy, "the list"))
+
+
+def _on_disk(given: Path, copy: Path) -> Path:
+    """The file itself, or the copy of a pipe."""
+    try:
+        source = given.open("rb")
+    except OSError as error:
+        raise UsageError(f"cannot read {given}: {error.strerror}.") from error
+    with source:
+        if given.is_file():
+            return given
+        with copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    return copy
+
+
+def _write(requests: Iterable[Mapping[str, object]], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, request in enumerate(requests, 1):
+            try:
+                file.write(msgspec.json.encode(request) + b"\n")
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"request {number:,} cannot be written as JSON: {error}.") from error
+
+
+def _endpoint(path: Path, given_as: str) -> str:
+    """That of the first request that names one."""
+    with suppress(Unreadable):
+        for number, text in reader_of(path):
+            if endpoint := decode(number, text, None)[1]:
+                return endpoint
+    raise HeadraceError(f"{given_as} holds no usable request: {validate_file(path).errors[0].message}")
