@@ -33,6 +33,11 @@ def see_through(client: Headrace, batch: Batch, folder: Path | None, *, as_json:
     sys.exit(exit_status(batch))
 
 
+def say_warnings(batch: Batch) -> None:
+    for warning in batch.warnings:
+        say(f"warning: {warning}")
+
+
 def _leave(batch: Batch, message: str, status: int, as_json: bool) -> NoReturn:
     say(message)
     if as_json:

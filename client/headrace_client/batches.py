@@ -36,6 +36,7 @@ class Batches:
         input_file_id: str,
         endpoint: str,
         *,
+        model: str | None = None,
         completion_window: str = "24h",
         on_invalid_line: str = "fail",
         metadata: Mapping[str, str] | None = None,
@@ -49,6 +50,8 @@ class Batches:
             "on_invalid_line": on_invalid_line,
             "metadata": metadata or None,
         }
+        if model is not None:
+            body["model"] = model
         return _batch(self._connection.post("/batches", body, idempotency_key))
 
     def retrieve(self, batch: Batch | str) -> Batch:

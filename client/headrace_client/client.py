@@ -41,21 +41,27 @@ class Headrace:
         self,
         requests: Requests,
         *,
+        model: str | None = None,
+        endpoint: str | None = None,
         completion_window: str = "24h",
         on_invalid_line: str = "fail",
         metadata: Mapping[str, str] | None = None,
     ) -> Batch:
-        """Start a batch of a JSONL file or an iterable of requests, of any size, and return at once."""
+        """Start a batch of a JSONL file or an iterable of requests, of any size, and return at once.
+
+        `model` serves the requests that name none. The `endpoint` is by default the first request's.
+        """
         try:
             window_seconds(completion_window)
         except ValueError as error:
             raise UsageError(str(error)) from error
-        with request_file(requests) as file:
+        with request_file(requests, endpoint) as file:
             file_id = self.files.upload(file.path, file.name)
         try:
             return self.batches.create(
                 file_id,
                 file.endpoint,
+                model=model,
                 completion_window=completion_window,
                 on_invalid_line=on_invalid_line,
                 metadata=metadata,

@@ -3,17 +3,17 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
 
-from headrace.domain.faults import Unreadable
-from headrace.inputs.lines import decode
+from headrace.domain.line_options import LineOptions
+from headrace.inputs.validation import first_endpoint
 from headrace_client.errors import HeadraceError, UsageError
-from headrace_client.validate import reader_of, validate_file
+from headrace_client.validate import checked_endpoint, reader_of, validate_file
 
 Requests = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 
@@ -26,16 +26,17 @@ class RequestFile:
 
 
 @contextmanager
-def request_file(requests: Requests) -> Iterator[RequestFile]:
+def request_file(requests: Requests, endpoint: str | None = None) -> Iterator[RequestFile]:
+    endpoint = checked_endpoint(endpoint)
     with TemporaryDirectory(prefix="headrace-") as folder:
         copy = Path(folder, "requests.jsonl")
         if isinstance(requests, str | os.PathLike):
             given = Path(requests)
             path = _on_disk(given, copy)
-            yield RequestFile(path, given.name, _endpoint(path, str(given)))
+            yield RequestFile(path, given.name, endpoint or _endpoint(path, str(given)))
         else:
             _write(requests, copy)
-            yield RequestFile(copy, copy.name, _endpoint(copy, "the list"))
+            yield RequestFile(copy, copy.name, endpoint or _endpoint(copy, "the list"))
 
 
 def _on_disk(given: Path, copy: Path) -> Path:
@@ -62,9 +63,6 @@ def _write(requests: Iterable[Mapping[str, object]], path: Path) -> None:
 
 
 def _endpoint(path: Path, given_as: str) -> str:
-    """That of the first request that names one."""
-    with suppress(Unreadable):
-        for number, text in reader_of(path):
-            if endpoint := decode(number, text, None)[1]:
-                return endpoint
+    if endpoint := first_endpoint(reader_of(path), LineOptions()):
+        return endpoint
     raise HeadraceError(f"{given_as} holds no usable request: {validate_file(path).errors[0].message}")

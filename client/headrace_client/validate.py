@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from headrace.domain.faults import MAX_FAULTS, Fault, Unreadable
+from headrace.domain.faults import MAX_FAULTS, Fault, Unreadable, quoted
+from headrace.domain.line_options import LineOptions
+from headrace.domain.models import ENDPOINTS
 from headrace.inputs.encodings import PIECE
-from headrace.inputs.lines import BadLine
+from headrace.inputs.lines import BadLine, endpoint_of
 from headrace.inputs.reader import Reader
 from headrace.inputs.validation import Limits, Validator
+from headrace_client.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,16 @@ class Report:
     errors: list[Fault]
 
 
-def validate_file(path: Path, *, catalog: Mapping[str, Sequence[str]] | None = None) -> Report:
+def validate_file(
+    path: Path,
+    *,
+    catalog: Mapping[str, Sequence[str]] | None = None,
+    endpoint: str | None = None,
+    model: str | None = None,
+) -> Report:
     """Raises OSError where the file cannot be read."""
-    validator = Validator(endpoint=None, catalog=catalog, limits=Limits())
+    options = LineOptions(model=model)
+    validator = Validator(endpoint=checked_endpoint(endpoint), catalog=catalog, limits=Limits(), options=options)
     errors: list[Fault] = []
     try:
         for line in validator.check(reader_of(path)):
@@ -31,6 +41,14 @@ def validate_file(path: Path, *, catalog: Mapping[str, Sequence[str]] | None = N
     except Unreadable as unreadable:
         errors.append(unreadable.fault)
     return Report(validator.requests, errors)
+
+
+def checked_endpoint(url: str | None) -> str | None:
+    if url is None:
+        return None
+    if endpoint := endpoint_of(url):
+        return endpoint
+    raise UsageError(f"{quoted(url)} is not an endpoint for batches. Use one of {', '.join(ENDPOINTS)}.")
 
 
 def reader_of(path: Path) -> Reader:

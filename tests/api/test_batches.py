@@ -5,7 +5,9 @@ import pytest
 
 from headrace.domain.batches import Batch
 from headrace.domain.faults import Fault
+from headrace.domain.ids import derived_id
 from headrace.domain.owners import MAX_UNFINISHED, Roster
+from headrace.domain.receipts import Receipt
 from tests.api.batches import CHAT, create, expire, register, start, upload
 
 ANSWER = b'{"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":2}}'
@@ -36,7 +38,7 @@ def test_a_create_stores_its_options_and_starts_an_execution(stack, client):
     ("options", "param"),
     [
         ({"completion_window": "8d"}, "completion_window"),
-        ({"endpoint": "/v1/moderations"}, "endpoint"),
+        ({"endpoint": "/v1/videos"}, "endpoint"),
         ({"metadata": {str(n): "" for n in range(17)}}, "metadata"),
         ({"metadata": {"k" * 65: ""}}, "metadata." + "k" * 65),
         ({"metadata": {"k": "v" * 513}}, "metadata.k"),
@@ -49,6 +51,46 @@ def test_a_faulty_create_names_its_parameter_and_makes_nothing(client, options, 
     with pytest.raises(openai.BadRequestError) as refusal:
         create(client, **options)
     assert (refusal.value.param, client.batches.list().data) == (param, [])
+
+
+def test_lines_may_leave_their_url_and_model_to_the_create(stack, client):
+    register(stack)
+    file = client.files.create(file=b'{"custom_id": "r0", "body": {"messages": []}}', purpose="batch")
+    start(stack, batch_id := create(client, file.id, endpoint="chat/completions", extra_body={"model": "chat"}))
+    batch = client.batches.retrieve(batch_id)
+    assert (batch.status, batch.endpoint, batch.model, batch.warnings) == ("in_progress", CHAT, "chat", [])
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        ({"on_invalid_lines": "skip"}, 'Did you mean "on_invalid_line"?'),
+        ({"\x1b[2J" + "x" * 10_000: 1}, r'"\x1b[2Jxxx'),
+        ({str(n): n for n in range(1000)}, "990 more fields"),
+        ({"model": {"name": "chat"}}, "not a model's name"),
+        ({"model": "x" * 10_000}, "not a model's name"),
+        ({"model": "gpt-4o"}, '"gpt-4o", which is not registered'),
+    ],
+)
+def test_a_field_that_has_no_effect_is_accepted_and_named(stack, client, extra, words):
+    start(stack, batch_id := create(client, extra_body=extra))
+    batch = client.batches.retrieve(batch_id)
+    assert (batch.status, words in batch.warnings[-1]) == ("in_progress", True)
+    assert len(str(batch.warnings)) < 1000
+
+
+def test_a_receipt_of_the_first_release_still_matches_its_create(stack, client):
+    file_id = upload(client)
+    create(client, file_id, extra_headers={"Idempotency-Key": "k"}, extra_body={"note": "ignored"})
+    given = {"input_file_id": file_id, "endpoint": CHAT, "completion_window": "24h"}
+    parameters = given | {"metadata": None, "output_expires_after": None, "on_invalid_line": "fail"}
+    receipt = stack.state.need(Receipt.at(derived_id("key_", "ada", "k")))
+    assert receipt.parameters == derived_id("", json.dumps(parameters, sort_keys=True))
+
+
+def test_the_key_may_come_as_azures_clients_send_it(client, http):
+    del http.headers["Authorization"]
+    assert [http.get("/batches", headers={"api-key": key}).status_code for key in (client.api_key, "no")] == [200, 401]
 
 
 def test_a_result_file_cannot_be_an_input(stack, client):

@@ -23,6 +23,23 @@ def test_an_upload_opens_a_batch_with_its_options(rig):
     )
 
 
+def test_lines_may_leave_their_url_and_model_to_the_metadata(rig):
+    bare = jsonl({"custom_id": line["custom_id"], "body": {"messages": line["body"]["messages"]}} for line in LINES)
+    batch = rig.run(rig.upload(bare, model="chat", endpoint="chat/completions"))
+    assert (batch.endpoint, batch.warnings) == ("/v1/chat/completions", [])
+    rig.audit(batch.id, LINES)
+
+
+def test_metadata_that_cannot_be_used_is_only_a_warning(rig):
+    metadata = {"model": "other", "endpoint": "prod-eu", "on-invalid-lines": "skip", "mtime": "1", "mode": "33188"}
+    batch_id = rig.run(rig.upload(FILE, **metadata)).id
+    misspelled, model, endpoint = rig.batch_json(batch_id)["warnings"]
+    assert 'Did you mean "on-invalid-line"?' in misspelled
+    assert '"other", which is not registered' in model
+    assert '"prod-eu", and was ignored' in endpoint
+    rig.audit(batch_id, LINES)
+
+
 def test_an_event_that_comes_again_after_the_end_changes_nothing(rig):
     record = rig.put(FILE)
     receive(rig.stack, record)

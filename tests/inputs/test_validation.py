@@ -5,9 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.domain.faults import MAX_FAULTS, Unreadable, quoted
-from headrace.inputs.lines import BadLine, Line
+from headrace.domain.line_options import LineOptions
+from headrace.domain.models import ENDPOINTS
+from headrace.inputs.lines import BadLine, Line, endpoint_of
 from headrace.inputs.reader import Reader
-from headrace.inputs.validation import Limits, Validator
+from headrace.inputs.validation import Limits, Validator, first_endpoint
 from headrace_client.validate import validate_file
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -31,8 +33,12 @@ def with_fields(fields):
     return changed(b'"messages"', fields + b', "messages"')
 
 
-def validator(endpoint=CHAT, catalog=CATALOG, **limits):
-    return Validator(endpoint=endpoint, catalog=catalog, limits=Limits(**limits))
+def bare(body, custom_id="a"):
+    return json.dumps({"custom_id": custom_id, "body": body}).encode()
+
+
+def validator(endpoint=CHAT, catalog=CATALOG, options=None, **limits):
+    return Validator(endpoint=endpoint, catalog=catalog, limits=Limits(**limits), options=options)
 
 
 def check(*texts, **options):
@@ -50,6 +56,8 @@ def refusal(*texts, **options):
     [
         GOOD,
         changed(b"POST", b"post"),
+        changed(b'"method": "POST", ', b""),
+        changed(b'"method": "POST", "url": "/v1/chat/completions", ', b""),
         changed(b"/v1/chat", b"v1/chat"),
         changed(b"/v1/chat", b"/chat"),
         changed(b"/v1/chat", b"chat"),
@@ -109,9 +117,9 @@ FAULTS = {  # a line, its code, its param, and words of its message
     "null": (b"null", JSON, None, "null, not a JSON object"),
     "array": (b"[%b]" % GOOD, JSON, None, "array, not a JSON object"),
     "dumped twice": (json.dumps(GOOD.decode()).encode(), JSON, None, "once, not twice"),
-    "no method": (changed(b'"method": "POST", ', b""), MISSING, "method", '"POST"'),
+    "url in capitals": (changed(b'"url"', b'"URL"'), MISSING, "url", 'Rename "URL"'),
     "camel case": (changed(b"custom_id", b"customId"), MISSING, "custom_id", 'Rename "customId"'),
-    "anthropic": (b'{"custom_id": "a", "params": %b}' % BODY, MISSING, "method", "Anthropic"),
+    "anthropic": (b'{"custom_id": "a", "params": %b}' % BODY, MISSING, "body", "Anthropic"),
     "bare body": (BODY, MISSING, "custom_id", "top level"),
     "null id": (with_id(None), INVALID, "custom_id", "null"),
     "float id": (with_id(1.0), INVALID, "custom_id", "decimal"),
@@ -185,6 +193,48 @@ def test_without_an_endpoint_the_first_requests_is_taken():
     _, unknown, first, other = offline.check(enumerate(texts, 1))
     assert (unknown.fault.code, type(first), other.fault.code) == ("invalid_url", Line, "invalid_url")
     assert offline.endpoint == "/v1/completions"
+
+
+@pytest.mark.parametrize(
+    ("first", "given", "expected"),
+    [
+        (GOOD, "/v1/embeddings", CHAT),
+        (bare({"model": "m", "messages": []}), "/v1/responses", "/v1/responses"),
+        (bare({"model": "m", "messages": []}), None, CHAT),
+        (bare({"model": "m", "input": "x"}), None, None),
+    ],
+)
+def test_the_endpoint_is_the_first_url_or_else_the_option_or_else_chat(first, given, expected):
+    options = LineOptions(endpoint=given)
+    offline = validator(endpoint=None, catalog=None, options=options)
+    [line] = offline.check([(1, first)])
+    assert offline.endpoint == first_endpoint([(1, first)], options) == expected
+    assert isinstance(line, Line) if expected else "give the batch an endpoint" in line.fault.message
+
+
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_every_endpoint_has_four_spellings(endpoint):
+    name = endpoint.removeprefix("/v1")[1:]
+    assert {endpoint_of(root + name) for root in ("/v1/", "v1/", "/", "")} == {endpoint}
+
+
+def test_the_batchs_model_serves_only_lines_that_name_none():
+    texts = [bare({"messages": []}, "none"), bare({"model": "own", "messages": []}, "own")]
+    lines = check(*texts, catalog=None, options=LineOptions(model="llama-3"))
+    assert [line.model for line in lines] == ["llama-3", "own"]
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        (bare({"Model": "other", "messages": []}), 'Rename "Model"'),
+        (bare({"model": "", "messages": []}), "a registered name"),
+        (b'{"custom_id": "a", "model": "other", "body": {"messages": []}}', "into the body"),
+    ],
+)
+def test_the_batchs_model_never_stands_in_for_a_misplaced_one(text, fix):
+    [line] = check(text, options=LineOptions(model="llama-3"))
+    assert fix in line.fault.message
 
 
 def test_the_readers_position_is_right_at_every_line():

@@ -70,6 +70,8 @@ def show(batch_id: BatchId, as_json: AsJson = False) -> None:
     for label, value in _facts(batch).items():
         if value:
             print(printable(f"{label:<13}{value}"))
+    if batch.warnings:
+        print("", *map(printable, batch.warnings), sep="\n")
     if batch.errors:
         print("", *(printable(fault.message) for fault in batch.errors.data), sep="\n")
     if causes:

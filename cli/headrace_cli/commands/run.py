@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from headrace_cli.commands.validate import DefaultModel, Endpoint
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import AsJson, say
 
@@ -18,6 +19,8 @@ class OnInvalidLine(StrEnum):
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="One request a line, of any size.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the result files go.")],
+    model: DefaultModel = None,
+    endpoint: Endpoint = None,
     completion_window: Annotated[str, typer.Option(metavar="TIME", help="From 10s to 7d.")] = "24h",
     on_invalid_line: Annotated[
         OnInvalidLine, typer.Option(help="Fail the batch, or put the line into errors.jsonl.")
@@ -36,9 +39,15 @@ def run(
     with Headrace() as client:
         results.prepare(output)
         batch = client.submit(
-            file, completion_window=completion_window, on_invalid_line=on_invalid_line, metadata=labels
+            file,
+            model=model,
+            endpoint=endpoint,
+            completion_window=completion_window,
+            on_invalid_line=on_invalid_line,
+            metadata=labels,
         )
         say(f"Started {batch.id}")
+        outcome.say_warnings(batch)
         outcome.see_through(client, batch, output, as_json=as_json)
 
 

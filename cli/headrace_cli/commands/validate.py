@@ -9,10 +9,15 @@ import typer
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import AsJson, counted, print_json, printable
 
+DefaultModel = Annotated[str | None, typer.Option("--model", metavar="NAME", help="For lines that name no model.")]
+Endpoint = Annotated[str | None, typer.Option("--endpoint", metavar="URL", help="By default the first line's url.")]
+
 
 def validate(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="One request a line.")],
     models: Annotated[Path | None, typer.Option(metavar="FILE", help="Check against this models file too.")] = None,
+    model: DefaultModel = None,
+    endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
     """Check an input file as the stack would, offline."""
@@ -23,9 +28,9 @@ def validate(
     if models:
         from headrace_cli.models.file import read_models
 
-        catalog = {model.name: model.endpoints for model in read_models(models)}
+        catalog = {each.name: each.endpoints for each in read_models(models)}
     try:
-        report = validate_file(file, catalog=catalog)
+        report = validate_file(file, catalog=catalog, endpoint=endpoint, model=model)
     except OSError as error:
         raise Problem(f"cannot read {file}: {error.strerror}.", 2) from error
     if as_json:

@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any, Literal
 
 from aws_lambda_powertools.event_handler import Response
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from headrace.api.call import Call
 from headrace.api.errors import Refusal
@@ -14,7 +14,8 @@ from headrace.api.replies import JSON, inline
 from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
 from headrace.batches import lifecycle
-from headrace.batches.create import Options, new_batch, new_retry
+from headrace.batches.create import Options, Retry, new_batch, new_retry
+from headrace.batches.lenient_options import LENIENT, unknown_fields, with_lenient
 from headrace.batches.progress import Survey, describe
 from headrace.batches.read_results import results_page
 from headrace.domain.batch_view import BatchObject
@@ -23,6 +24,7 @@ from headrace.domain.faults import quoted
 from headrace.domain.files import File
 from headrace.domain.models import Endpoint
 from headrace.domain.results import place_of
+from headrace.inputs.lines import endpoint_of
 from headrace.telemetry import logger
 
 routes = Routes()
@@ -31,6 +33,10 @@ routes = Routes()
 def _a_window(window: str) -> str:
     window_seconds(window)
     return window
+
+
+def _an_endpoint(url: object) -> object:
+    return endpoint_of(url) or url if isinstance(url, str) else url
 
 
 Window = Annotated[
@@ -43,17 +49,34 @@ Metadata = Annotated[
 ]
 
 
-class NewBatch(Shape):
+class Opening(Shape):
+    """The body of a call that opens a batch."""
+
+    model_config = ConfigDict(extra="allow")
+
+    def warnings(self) -> list[str]:
+        return unknown_fields(list(self.model_extra or {}), list(type(self).model_fields))
+
+    def parameters(self) -> dict[str, Any]:
+        """What a repeat of the call must repeat. An optional field counts only if given, as stored receipts expect."""
+        ignored = {"idempotency_key", *(self.model_extra or {})}
+        return self.model_dump(exclude=ignored | (LENIENT.keys() - self.model_fields_set))
+
+
+class NewBatch(Opening):
     input_file_id: str
-    endpoint: Endpoint
+    endpoint: Annotated[Endpoint, BeforeValidator(_an_endpoint)] = Field(
+        description="The leading slash and /v1 may be left out."
+    )
     completion_window: Window
     metadata: Metadata | None = None
     output_expires_after: ExpiresAfter | None = None
     on_invalid_line: Literal["fail", "skip"] = "fail"
+    model: Any = Field(default=None, description="A registered model's name, for lines that name none.")
     idempotency_key: str | None = None
 
 
-class NewRetry(Shape):
+class NewRetry(Opening):
     completion_window: Window | None = None
     idempotency_key: str | None = None
 
@@ -88,17 +111,16 @@ def create_batch(call: Call, body: NewBatch) -> BatchObject:
         metadata=body.metadata,
         skip_invalid=body.on_invalid_line == "skip",
         output_seconds=body.output_expires_after.seconds if body.output_expires_after else None,
-    )
+    ).warning(*body.warnings())
 
     def make(batch_id: str) -> Batch:
         file = call.find(File, body.input_file_id, "input_file_id")
         if file.purpose != "batch":
             message = f'File {file.id} holds results. Give one with the purpose "batch", or retry its batch.'
             raise Refusal.invalid("input_file_id", message)
-        return new_batch(call.stack, batch_id, file, options)
+        return new_batch(call.stack, batch_id, file, with_lenient(call.stack, options, dict(body)))
 
-    parameters = body.model_dump(exclude={"idempotency_key"})
-    return describe(call.stack, open_once(call, body.idempotency_key, parameters, make))
+    return describe(call.stack, open_once(call, body.idempotency_key, body.parameters(), make))
 
 
 @routes.add("GET", "/batches")
@@ -125,9 +147,10 @@ def cancel_batch(call: Call, batch_id: str) -> BatchObject:
 @routes.add("POST", "/batches/<batch_id>/retry", idempotent=True)
 def retry_batch(call: Call, batch_id: str, body: NewRetry) -> BatchObject:
     """Start a new batch of the lines in an ended batch's error file."""
-    stack, parent, window = call.stack, call.find(Batch, batch_id), body.completion_window
-    parameters = {"retry_of": parent.id, "completion_window": window}
-    batch = open_once(call, body.idempotency_key, parameters, lambda new_id: new_retry(stack, new_id, parent, window))
+    stack, parent = call.stack, call.find(Batch, batch_id)
+    retry = Retry(completion_window=body.completion_window, warnings=tuple(body.warnings()))
+    parameters = {"retry_of": parent.id, **body.parameters()}
+    batch = open_once(call, body.idempotency_key, parameters, lambda new_id: new_retry(stack, new_id, parent, retry))
     return describe(stack, batch)
 
 

@@ -1,5 +1,6 @@
 """One request, and the owner whose key it carries. Routes reach records only through it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -18,6 +19,13 @@ Owned = TypeVar("Owned", File, Upload, Batch)
 _PREFIXES = {File: "file-", Upload: "upload_", Batch: "batch_"}
 
 
+def key_in(headers: Mapping[str, str]) -> str:
+    """The key as OpenAI's clients send it, or as Azure's do. Empty if there is none."""
+    scheme, _, text = headers.get("authorization", "").strip().partition(" ")
+    bearer = text.strip() if scheme.lower() == "bearer" else ""
+    return bearer or headers.get("api-key", "").strip()
+
+
 @dataclass(frozen=True)
 class Call:
     stack: Stack
@@ -27,8 +35,7 @@ class Call:
     @classmethod
     def authenticate(cls, stack: Stack, event: APIGatewayProxyEvent) -> Self:
         """The key is read afresh for each request, so that revoking it takes effect at once."""
-        scheme, _, text = event.headers.get("authorization", "").strip().partition(" ")
-        if scheme.lower() != "bearer" or not (text := text.strip()):
+        if not (text := key_in(event.headers)):
             raise Refusal(401, "missing_api_key", 'No key was given. Send it as "Authorization: Bearer KEY".')
         key_id = ApiKey.id_in(text)
         key = stack.registry.get(ApiKey.at(key_id)) if key_id else None

@@ -1,10 +1,12 @@
 """Creating a batch, for an S3 upload or for the API."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from headrace.aws.stack import Stack
 from headrace.domain.batches import Batch, window_seconds
 from headrace.domain.files import File, Location
+from headrace.domain.line_options import LineOptions
 from headrace.domain.owners import Roster
 
 
@@ -16,6 +18,22 @@ class Options:
     skip_invalid: bool = False
     output_seconds: int | None = None
     output_prefix: str | None = None
+    lines: LineOptions = field(default_factory=LineOptions)
+    warnings: tuple[str, ...] = ()
+
+    def warning(self, *sentences: str) -> Self:
+        return replace(self, warnings=self.warnings + sentences)
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How a retry differs from its parent."""
+
+    completion_window: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+PLAIN = Retry()
 
 
 class CannotRetry(Exception):
@@ -26,7 +44,7 @@ def new_batch(stack: Stack, batch_id: str, file: File, options: Options) -> Batc
     return _batch(stack, batch_id, file.owner, (file.id, file.location, file.size), options)
 
 
-def new_retry(stack: Stack, batch_id: str, parent: Batch, completion_window: str | None = None) -> Batch:
+def new_retry(stack: Stack, batch_id: str, parent: Batch, retry: Retry = PLAIN) -> Batch:
     """A batch of the lines that `parent` did not answer."""
     if not parent.ended:
         raise CannotRetry(f"Batch {parent.id} is still {parent.status}. Wait for it to end, or cancel it.")
@@ -36,10 +54,12 @@ def new_retry(stack: Stack, batch_id: str, parent: Batch, completion_window: str
         raise CannotRetry(f"Batch {parent.id} has no failed lines, so there is nothing to retry.")
     options = Options(
         endpoint=parent.endpoint,
-        completion_window=completion_window or parent.completion_window,
+        completion_window=retry.completion_window or parent.completion_window,
         metadata=parent.metadata,
         skip_invalid=parent.skip_invalid,
         output_seconds=parent.output_seconds,
+        lines=parent.line_options,
+        warnings=retry.warnings,
     )
     size = parent.input_size * (parent.plan.requests - parent.tally.completed) // parent.plan.requests
     batch = _batch(stack, batch_id, parent.owner, (parent.input_file_id, parent.input, size), options)
@@ -84,4 +104,6 @@ def _batch(stack: Stack, batch_id: str, owner: str, source: tuple[str, Location,
         output_seconds=min(options.output_seconds or retention, retention),
         metadata=options.metadata,
         skip_invalid=options.skip_invalid,
+        line_options=options.lines,
+        warnings=list(options.warnings),
     )

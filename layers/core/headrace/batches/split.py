@@ -60,7 +60,7 @@ class _Pass:
         self._stack, self._batch, self._plan, self._pool = stack, batch, plan, pool
         limits = Limits(stack.settings.max_input_bytes, stack.settings.max_requests)
         catalog = {name: offer.endpoints for name, offer in plan.catalog.items()}
-        self._validator = Validator(endpoint=batch.endpoint, catalog=catalog, limits=limits)
+        self._validator = Validator(endpoint=batch.endpoint, catalog=catalog, limits=limits, options=batch.line_options)
         self._reader = Reader(self._source(), max_bytes=limits.max_bytes, start=plan.position)
         self._cutter = Cutter(batch.id, plan, batch.input_size)
         self._writes: deque[Future[None]] = deque()

@@ -77,6 +77,7 @@ class BatchObject(BaseModel):
     usage: Usage
     metadata: dict[str, str] | None
     on_invalid_line: Literal["fail", "skip"]
+    warnings: list[str] = Field(default=[], description="A sentence for each option that had no effect.")
     progress: Progress | None = Field(description="Null once the batch has ended.")
     retry_of: str | None
     retries: list[str]
@@ -112,6 +113,7 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
         ),
         metadata=batch.metadata,
         on_invalid_line="skip" if batch.skip_invalid else "fail",
+        warnings=batch.warnings,
         progress=progress,
         retry_of=batch.retry_of,
         retries=batch.retries,

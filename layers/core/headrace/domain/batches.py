@@ -15,6 +15,7 @@ from typing import Literal, Self
 from headrace.domain.backlogs import Backlog
 from headrace.domain.faults import Fault, quoted
 from headrace.domain.files import Location
+from headrace.domain.line_options import LineOptions
 from headrace.domain.plans import Plan
 from headrace.domain.records import Key, Listing, Record
 from headrace.domain.results import Tally
@@ -76,6 +77,8 @@ class Batch(Record):
     output_seconds: int
     metadata: dict[str, str] | None = None
     skip_invalid: bool = False
+    line_options: LineOptions = field(default_factory=LineOptions)
+    warnings: list[str] = field(default_factory=list)  # about its options, for its owner
     retry_of: str | None = None  # then the lines come from that batch's shards, not from `input`
     retries: list[str] = field(default_factory=list)
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from msgspec import Raw
 
 from headrace.domain.faults import Fault, Unreadable, quoted
+from headrace.domain.line_options import LineOptions
 from headrace.domain.models import ENDPOINTS
 from headrace.inputs import syntax
 from headrace.inputs.syntax import Fields, decode_fields, decode_string, encode_fields, kind
 
 MAX_ID_LENGTH = 512
+CHAT = "/v1/chat/completions"
 
 _REQUIRED = {
     "custom_id": "Give each request its own, to match its result by.",
-    "method": 'Add "method": "POST".',
-    "url": 'Add the endpoint, such as "url": "/v1/chat/completions".',
     "body": 'Put the model\'s parameters under it: "body": {"model": ...}.',
 }
-_WRAP = 'Write {"custom_id": ..., "method": "POST", "url": "/v1/chat/completions", "body": {"model": ...}}.'
+_WRAP = 'Write {"custom_id": ..., "url": "/v1/chat/completions", "body": {"model": ...}}.'
 # A key that gives away a line written for something else.
 _OTHER_SHAPES = {
-    "params": 'It has "params", as Anthropic\'s batches do. Rename that to "body", and add "method" and "url".',
+    "params": 'It has "params", as Anthropic\'s batches do. Rename that to "body".',
     "modelInput": f"It is in Amazon Bedrock's format. {_WRAP}",
     "request": f"It is in Gemini's or Vertex AI's format. {_WRAP}",
     "requests": 'It holds a list of "requests". Put each of them on a line of its own.',
@@ -29,11 +29,12 @@ _OTHER_SHAPES = {
     **dict.fromkeys(("messages", "prompt", "input"), f"The model's parameters stand at its top level. {_WRAP}"),
 }
 _SPELLINGS = {
-    spelling: endpoint
+    root + endpoint.removeprefix("/v1").removeprefix("/"): endpoint
     for endpoint in ENDPOINTS
-    for spelling in (endpoint, endpoint[1:], endpoint.removeprefix("/v1"), endpoint.removeprefix("/v1/"))
+    for root in ("/v1/", "v1/", "/", "")
 }
 _INTEGER = re.compile(rb"-?\d+")
+_SEPARATORS = re.compile(r"[\s_-]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +67,8 @@ def bad_line(text: bytes, number: int, custom_id: str | None, fault: Fault) -> B
     return BadLine(number, custom_id, fault, b"" if custom_id is None else text)
 
 
-def decode(number: int, text: bytes, endpoint: str | None) -> tuple[Line | BadLine, str | None]:
-    """A line judged by itself, and the endpoint that it names. With `endpoint` given it must name that one."""
+def decode(number: int, text: bytes, endpoint: str | None, options: LineOptions) -> tuple[Line | BadLine, str | None]:
+    """A line judged by itself, and the endpoint that it is for. With `endpoint` given it must name no other."""
     custom_id = named = None
     try:
         fields = syntax.parse(text)
@@ -76,8 +77,11 @@ def decode(number: int, text: bytes, endpoint: str | None) -> tuple[Line | BadLi
         _require_envelope(fields)
         if custom_id is None:
             raise _unusable_id(fields["custom_id"])
-        named = _endpoint(fields["url"], endpoint)
-        model, body = _body(text, fields, named)
+        if "url" in fields:
+            named = _endpoint(fields["url"], endpoint)
+        else:
+            named = _implied(fields, endpoint or options.endpoint)
+        model, body = _body(text, fields, named, options)
     except syntax.PastLimit as error:
         raise Unreadable(Fault.at(number, "limit_exceeded", str(error))) from None
     except syntax.NotAnObject as error:
@@ -113,18 +117,36 @@ def _unusable_id(value: Raw) -> _Refused:
 def _require_envelope(fields: Fields) -> None:
     if not fields.keys() >= _REQUIRED.keys():
         raise _missing(fields)
-    if (method := _string(fields["method"], "method")).upper() != "POST":
+    if "method" in fields and (method := _string(fields["method"], "method")).upper() != "POST":
         raise _Refused("invalid_request", "method", f'method is {quoted(method)}. It must be "POST".')
 
 
 def _missing(fields: Fields) -> _Refused:
     name = next(name for name in _REQUIRED if name not in fields)
     fix = _REQUIRED[name]
-    if alike := next((key for key in fields if re.sub(r"[\s_-]", "", key).lower() == name.replace("_", "")), None):
+    if alike := _alike(name, fields):
         fix = f"Rename {quoted(alike)} to that."
     elif "body" not in fields:
         fix = next((advice for key, advice in _OTHER_SHAPES.items() if key in fields), fix)
     return _Refused("missing_required_parameter", name, f'the line has no "{name}". {fix}')
+
+
+def _alike(name: str, fields: Fields) -> str | None:
+    """The key that is `name` but for its case and separators."""
+    plain = name.replace("_", "")
+    return next((key for key in fields if _SEPARATORS.sub("", key).lower() == plain), None)
+
+
+def _implied(fields: Fields, endpoint: str | None) -> str:
+    """The endpoint of a line without a url."""
+    if alike := _alike("url", fields):
+        raise _Refused("missing_required_parameter", "url", f'the line has no "url". Rename {quoted(alike)} to that.')
+    if endpoint:
+        return endpoint
+    if "messages" in _object(bytes(fields["body"]), "body"):
+        return CHAT
+    fix = 'Add one, such as "url": "/v1/embeddings", or give the batch an endpoint.'
+    raise _Refused("missing_required_parameter", "url", f'the line has no "url", and is no chat request. {fix}')
 
 
 def _endpoint(value: Raw, expected: str | None) -> str:
@@ -140,7 +162,7 @@ def _endpoint(value: Raw, expected: str | None) -> str:
     raise _Refused("invalid_url", "url", cause)
 
 
-def _body(text: bytes, fields: Fields, endpoint: str) -> tuple[str, bytes]:
+def _body(text: bytes, fields: Fields, endpoint: str, options: LineOptions) -> tuple[str, bytes]:
     written = bytes(fields["body"])
     body = _object(written, "body")
     # Decoding keeps only the last of a repeated key, and each key that it dropped took a colon with it.
@@ -154,13 +176,30 @@ def _body(text: bytes, fields: Fields, endpoint: str) -> tuple[str, bytes]:
                 _refuse_repeats(bytes(extra), "extra_body.")
         written = encode_fields(body)
 
-    if "model" not in body or not (model := _string(body["model"], "body.model")):
-        raise _Refused("invalid_request", "body.model", 'body names no model. Add "model" with a registered name.')
-    if endpoint == "/v1/chat/completions":
+    model = _model(fields, body, options.model)
+    if endpoint == CHAT:
         _require_messages(body.get("messages"))
+    elif endpoint == "/v1/moderations" and "input" not in body:
+        raise _Refused("invalid_request", "body.input", 'body.input is missing. Put the text to judge under "input".')
     if "stream" in body:
         _refuse_streaming(bytes(body["stream"]))
     return model, written
+
+
+def _model(fields: Fields, body: Fields, default: str | None) -> str:
+    if "model" in body:
+        if model := _string(body["model"], "body.model"):
+            return model
+        fix = 'Give "model" a registered name.'
+    elif alike := _alike("model", body):  # the default must not answer for a line that meant another
+        fix = f'Rename {quoted(alike)} to "model".'
+    elif "model" in fields:
+        fix = 'Move "model" into the body.'
+    elif default:
+        return default
+    else:
+        fix = 'Add "model" with a registered name, or give the batch a model.'
+    raise _Refused("invalid_request", "body.model", f"body names no model. {fix}")
 
 
 def _refuse_repeats(text: bytes, prefix: str) -> None:

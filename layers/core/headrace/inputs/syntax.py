@@ -136,7 +136,7 @@ def _is_too_deep(text: bytes) -> bool:
 def _other_value(value: Raw) -> str:
     if bytes(value).startswith(b'"{'):
         return "this is a string that holds JSON, not a JSON object. Call json.dumps once, not twice."
-    return f"this is {kind(value)}, not a JSON object. Write one object a line, with custom_id, method, url and body."
+    return f"this is {kind(value)}, not a JSON object. Write one object a line, with custom_id, url and body."
 
 
 def _bad_encoding(text: bytes, at: int) -> str:

@@ -1,21 +1,32 @@
 """The checks that span a file: one endpoint, registered models, no id twice, and not too many requests."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
 
 from headrace.domain.faults import Fault, Unreadable, quoted
+from headrace.domain.line_options import LineOptions
 from headrace.inputs.lines import BadLine, Line, bad_line, decode, endpoint_of
 from headrace.inputs.taken_ids import TakenIds
 
-_LONGEST_NAME = 200
+LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
 class Limits:
     max_bytes: int = 20 * 10**9
     max_requests: int = 20_000_000
+
+
+def first_endpoint(lines: Iterable[tuple[int, bytes]], options: LineOptions) -> str | None:
+    """The endpoint of a batch that was given none: that of its first request to have one."""
+    with suppress(Unreadable):
+        for number, text in lines:
+            if endpoint := decode(number, text, None, options)[1]:
+                return endpoint
+    return None
 
 
 class Validator:
@@ -25,11 +36,19 @@ class Validator:
     serves; without one any model passes.
     """
 
-    def __init__(self, *, endpoint: str | None, catalog: Mapping[str, Sequence[str]] | None, limits: Limits) -> None:
+    def __init__(
+        self,
+        *,
+        endpoint: str | None,
+        catalog: Mapping[str, Sequence[str]] | None,
+        limits: Limits,
+        options: LineOptions | None = None,
+    ) -> None:
         self.endpoint = endpoint and (endpoint_of(endpoint) or endpoint)
         self.requests = 0
         self._catalog = catalog
         self._limits = limits
+        self._options = options or LineOptions()
         self._ids = TakenIds()
         self._suggest = lru_cache(maxsize=1024)(self._suggestion)
 
@@ -51,7 +70,7 @@ class Validator:
             raise Unreadable(Fault("empty_file", "The file has no requests. Write one JSON object a line."))
 
     def _judge(self, number: int, text: bytes) -> Line | BadLine:
-        line, named = decode(number, text, self.endpoint)
+        line, named = decode(number, text, self.endpoint, self._options)
         self.endpoint = self.endpoint or named
         if line.custom_id is not None and (first := self._ids.take(line.custom_id, number)) is not None:
             if isinstance(line, BadLine):
@@ -67,7 +86,7 @@ class Validator:
             return None
         served = self._catalog.get(line.model)
         if served is None:
-            suggestion = self._suggest(line.model[:_LONGEST_NAME])
+            suggestion = self._suggest(line.model[:LONGEST_NAME])
             cause = f'model {quoted(line.model)} is not registered. {suggestion}See "headrace models list".'
             return Fault.at(line.number, "model_not_found", cause, "body.model")
         if self.endpoint not in served:

@@ -1,0 +1,61 @@
+"""The options that the first release ignored. Programs may send anything under their names, so none is refused."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from headrace.aws.stack import Stack
+from headrace.batches.create import Options
+from headrace.domain.faults import quoted
+from headrace.domain.models import ENDPOINTS
+from headrace.inputs.lines import endpoint_of
+from headrace.inputs.validation import LONGEST_NAME
+
+MOST_NAMED = 10
+
+
+def with_lenient(stack: Stack, options: Options, given: Mapping[str, object]) -> Options:
+    """`options` with each usable value of `given`, and a warning for each other."""
+    for name, read in LENIENT.items():
+        if (value := given.get(name)) is not None:
+            options = read(stack, options, value)
+    return options
+
+
+def unknown_fields(given: Sequence[str], known: Sequence[str]) -> list[str]:
+    """A warning for each of the `given` names, which are none of the `known` ones."""
+    warnings = []
+    for name in given[:MOST_NAMED]:
+        guess = f" Did you mean {quoted(meant)}?" if (meant := closest(name, known)) else ""
+        warnings.append(f"The field {quoted(name)} is unknown, and was ignored.{guess}")
+    if len(given) > MOST_NAMED:
+        warnings.append(f"{len(given) - MOST_NAMED:,} more fields are unknown, and were ignored.")
+    return warnings
+
+
+def closest(name: str, known: Sequence[str]) -> str | None:
+    """The option of which `name` may be a misspelling."""
+    return next(iter(get_close_matches(name[:LONGEST_NAME].lower(), known, n=1, cutoff=0.8)), None)
+
+
+def _model(stack: Stack, options: Options, name: object) -> Options:
+    if not isinstance(name, str) or not 0 < len(name) <= LONGEST_NAME:
+        return options.warning('The option "model" is not a model\'s name, and was ignored.')
+    # Kept in any case, so that a line which relies on it fails with the true cause.
+    options = replace(options, lines=replace(options.lines, model=name))
+    if stack.models.entry(name) is None:
+        return options.warning(
+            f'The option "model" is {quoted(name)}, which is not registered. Lines that name no model will fail.'
+        )
+    return options
+
+
+def _endpoint(_: Stack, options: Options, url: object) -> Options:
+    if endpoint := endpoint_of(str(url)):
+        return replace(options, lines=replace(options.lines, endpoint=endpoint))
+    return options.warning(
+        f'The option "endpoint" is {quoted(str(url))}, and was ignored. Use one of {", ".join(ENDPOINTS)}.'
+    )
+
+
+LENIENT: dict[str, Callable[[Stack, Options, object], Options]] = {"model": _model, "endpoint": _endpoint}
