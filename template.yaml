@@ -783,3 +783,9 @@ Outputs:
   CheckerFunction:
     Description: The operator's commands read the stack's settings from this function, and check models through it
     Value: !Ref CheckerFunction
+  Format:
+    Description: What this stack's functions can read. A newer command refuses to write to it
+    Value: "2"
+  OldestCommandFormat:
+    Description: A command of an older format refuses to write to this stack
+    Value: "1"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from headrace.domain.batches import window_seconds
+from headrace.domain.migrations import STACK_FORMAT
 from headrace.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -271,3 +272,7 @@ def test_a_burst_of_uploads_cannot_take_all_of_an_accounts_concurrency(template)
 def test_the_model_callers_may_stream_from_sagemaker(template):
     action = "sagemaker:InvokeEndpointWithResponseStream"
     assert who_may(template, action, arn("sagemaker", "inference-component/mine")) == MODEL_CALLERS
+
+
+def test_the_stack_states_the_format_that_the_command_writes(template):
+    assert int(template["Outputs"]["Format"]["Value"]) == STACK_FORMAT

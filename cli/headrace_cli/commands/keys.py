@@ -15,14 +15,16 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Issue a key. Only its hash is stored, so it is shown once."""
+    from headrace.domain.owners import check_owner_name
+    from headrace.owners.keys import issue_key
     from headrace_cli import operator
 
-    operator.check_owner_name(owner)
-    key_id, key = operator.create_key(operator.open_stack(), owner)
+    check_owner_name(owner)
+    record, key = issue_key(operator.open_stack(), owner)
     if as_json:
-        print_json({"id": key_id, "key": key, "owner": owner})
+        print_json({"id": record.id, "key": key, "owner": owner})
     else:
-        say(f"Key {key_id}, for {owner}. Save it now: it cannot be shown again.")
+        say(f"Key {record.id}, for {owner}. Save it now: it cannot be shown again.")
         print(key)
 
 
@@ -32,9 +34,13 @@ def list_keys(
     as_json: AsJson = False,
 ) -> None:
     """List the keys, without their secrets."""
+    from headrace.owners.keys import all_keys
     from headrace_cli import operator
 
-    keys = [key for key in operator.list_keys(operator.open_stack()) if owner in (None, key.owner)]
+    found = all_keys(operator.open_stack(any_format=True))
+    keys = [key for key in found.readable if owner in (None, key.owner)]
+    for key_id, why in found.unreadable.items():
+        say(f'Key {key_id} is left out, and "headrace keys revoke" can remove it. {why}')
     if as_json:
         print_json([{"id": key.id, "owner": key.owner, "created_at": key.created_at} for key in keys])
     elif keys:
@@ -49,10 +55,11 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Stop a key at once. Its owner's batches carry on."""
+    from headrace.owners.keys import revoke_key
     from headrace_cli import operator
 
-    key = operator.revoke_key(operator.open_stack(), key_id)
+    key_id, key = revoke_key(operator.open_stack(any_format=True), key_id)
     if as_json:
-        print_json({"id": key.id, "owner": key.owner, "revoked": True})
+        print_json({"id": key_id, "owner": key and key.owner, "revoked": True})
     else:
-        print(f"Revoked key {key.id} of {key.owner}.")
+        print(f"Revoked key {key_id} of {key.owner}." if key else f"Revoked key {key_id}.")

@@ -36,7 +36,7 @@ def list_models(as_json: AsJson = False) -> None:
     from headrace_cli import operator
     from headrace_cli.models import listing
 
-    (print_json if as_json else listing.print_listing)(listing.listing(operator.open_stack()))
+    (print_json if as_json else listing.print_listing)(listing.listing(operator.open_stack(any_format=True)))
 
 
 @app.command()
@@ -47,10 +47,14 @@ def remove(name: Name, as_json: AsJson = False) -> None:
     from headrace_cli.models import managed, staging
 
     stack = operator.open_stack()
-    settings = registry.registered(stack, name).model.deploy
+    entry = registry.registered(stack, name)
     if deployment := registry.remove(stack, name):
         managed.await_removal(stack, deployment)
-    staging.discard_unused(stack, settings.source if settings else None)
+    staging.discard_unused(stack, entry.source)
+    if entry.problem:
+        say("Its entry could not be read, and is removed all the same.")
+    elif entry.unknown_settings:
+        say(f"Settings that this release does not know went with it: {', '.join(entry.unknown_settings)}.")
     _print({"model": name, "removed": True}, f"Removed {name}.", as_json)
 
 

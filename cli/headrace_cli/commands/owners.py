@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from headrace_cli.problems import Problem
-from headrace_cli.terminal import AsJson, print_json, print_table
+from headrace_cli.terminal import AsJson, print_json, print_table, say
 
 app = typer.Typer(no_args_is_help=True, help="Set owners' rate limits and webhooks. For the operator.")
 
@@ -29,17 +29,16 @@ def set_owner(
     if no_webhook and (webhook_url is not None or rotate_secret):
         raise Problem("--no-webhook goes with neither --webhook-url nor --rotate-secret.", 2)
 
+    from headrace.owners import settings
     from headrace_cli import operator
 
-    operator.check_owner_name(name)
-    changes: dict[str, int | str | None] = {}
+    changes: settings.Changes = {}
     if requests_per_minute or no_rate_limit:
         changes["requests_per_minute"] = requests_per_minute
-    if webhook_url is not None:
-        operator.check_webhook_url(webhook_url)
-    if webhook_url or no_webhook:
+    if webhook_url is not None or no_webhook:
         changes["webhook_url"] = webhook_url
-    owner, secret = operator.set_owner(operator.open_stack(), name, changes, rotate_secret=rotate_secret)
+    settings.check_changes(name, changes)
+    owner, secret = settings.set_owner(operator.open_stack(), name, changes, rotate_secret=rotate_secret)
     if as_json:
         print_json(asdict(owner) | {"webhook_secret": secret})
     else:
@@ -56,13 +55,17 @@ def set_owner(
 @app.command("list")
 def list_owners(as_json: AsJson = False) -> None:
     """List the owners that have a key or a setting."""
+    from headrace.owners.settings import all_owners
     from headrace_cli import operator
 
-    owners = operator.list_owners(operator.open_stack())
+    entries = all_owners(operator.open_stack(any_format=True))
+    for entry in entries:
+        if entry.problem:
+            say(f"The settings of {entry.owner.name} are left out. {entry.problem}")
     if as_json:
-        print_json([asdict(owner) | {"keys": keys} for owner, keys in owners])
+        print_json([asdict(entry.owner) | {"keys": entry.keys} for entry in entries])
     else:
         print_table(
             ("OWNER", "KEYS", "REQUESTS A MINUTE", "WEBHOOK"),
-            [(owner.name, keys, owner.requests_per_minute, owner.webhook_url) for owner, keys in owners],
+            [(it.owner.name, it.keys, it.owner.requests_per_minute, it.owner.webhook_url) for it in entries],
         )

@@ -18,6 +18,7 @@ import boto3
 from botocore.exceptions import BotoCoreError
 
 from headrace.aws.stack import Stack
+from headrace.owners.keys import issue_key
 from headrace_cli import operator
 from headrace_cli.local.deployment import STACK_NAME, Deployment
 from headrace_cli.local.process import DUMMY_KEY, REGION, Emulator, listen, run_emulator
@@ -66,7 +67,7 @@ def local_stack(state: Path, *, port: int | None, parameters: Mapping[str, str])
             if last.api_key and not deployment.created:
                 running.enter_context(_resuming(emulator, deployment.physical_id("SweeperFunction"), last.stopped_at))
             else:
-                _, last.api_key = operator.create_key(operator.open_stack(emulator.session, STACK_NAME), "default")
+                _, last.api_key = issue_key(operator.open_stack(emulator.session, STACK_NAME), "default")
         except BotoCoreError:
             emulator.check()
             raise

@@ -6,6 +6,7 @@ from typing import Any
 from headrace.aws.deployments import all_deployments, endpoint_of
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment, Stage
+from headrace.domain.registrations import ModelEntry
 from headrace_cli.terminal import duration, local_time, print_table, printable
 
 Json = dict[str, Any]
@@ -13,16 +14,28 @@ Json = dict[str, Any]
 
 def listing(stack: Stack) -> list[Json]:
     """An endpoint is listed for as long as it exists, even if its model is gone or no longer managed."""
-    deployments = {each.model: each for each in all_deployments(stack)}
-    entries, rows = {entry.name: entry for entry in stack.models.entries()}, []
-    for name in sorted({*entries, *(name for name, each in deployments.items() if each.state != "down")}):
-        entry, deployment = entries.get(name), deployments.get(name, Deployment(name))
-        has_endpoint = deployment.state != "down" or bool(entry and entry.model.deploy)
-        view = deployment_json(stack, deployment) if has_endpoint else None
-        state = "deactivated" if entry and entry.deactivated else view["state"] if view else "active"
-        settings = entry.model.model_dump(mode="json") if entry else {"name": name}
-        rows.append(settings | {"state": state, "deactivated": entry and entry.deactivated, "deployment": view})
-    return rows
+    unreadable: dict[str, str] = {}
+    found = all_deployments(stack, lambda key, why: unreadable.update({key.sk: str(why)}))
+    deployments, entries = {each.model: each for each in found}, {each.name: each for each in stack.models.entries()}
+    names = {*entries, *unreadable, *(name for name, each in deployments.items() if each.state != "down")}
+    return [
+        _row(stack, entries.get(name), deployments.get(name, Deployment(name)), unreadable.get(name))
+        for name in sorted(names)
+    ]
+
+
+def _row(stack: Stack, entry: ModelEntry | None, deployment: Deployment, problem: str | None) -> Json:
+    model = entry.model if entry and not entry.problem else None
+    problem = (entry and entry.problem) or problem
+    view = deployment_json(stack, deployment) if deployment.state != "down" or (model and model.deploy) else None
+    deactivated = entry and entry.deactivated
+    return (model.model_dump(mode="json") if model else {"name": deployment.model}) | {
+        "state": "unreadable" if problem else "deactivated" if deactivated else view["state"] if view else "active",
+        "deactivated": deactivated,
+        "deployment": view,
+        "problem": problem,
+        "unknown_settings": entry.unknown_settings if entry else [],
+    }
 
 
 def deployment_json(stack: Stack, deployment: Deployment) -> Json:
@@ -53,6 +66,10 @@ def print_listing(rows: list[Json]) -> None:
         [(row["name"], row["state"], row.get("max_concurrency"), _place(row)) for row in rows],
     )
     for row in rows:
+        if row["problem"]:
+            print(f"\n{printable(row['problem'])}")
+        if unknown := ", ".join(row["unknown_settings"]):
+            print(f"\n{printable(row['name'])} has settings that this release does not know: {printable(unknown)}.")
         if row["deactivated"]:
             print(f"\n{printable(row['name'])} is deactivated: {printable(row['deactivated'])}")
         if (view := row["deployment"]) and view["stages"]:

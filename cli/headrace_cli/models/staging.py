@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
+from headrace.aws.dynamodb import skip
 from headrace.aws.s3 import StoredPart
 from headrace.aws.stack import Stack
+from headrace.domain.faults import quoted
 from headrace.domain.files import Location
 from headrace.domain.weights import Weights
 from headrace_cli.hub import open_hub
@@ -54,9 +56,13 @@ def discard_unused(stack: Stack, source: str | None = None) -> None:
 
     `source` is looked at even if its staging never ended, which leaves files and no record.
     """
-    named = {deploy.source for entry in stack.models.entries() if (deploy := entry.model.deploy)}
+    entries = stack.models.entries()
+    if damaged := next((entry for entry in entries if entry.damage), None):
+        say(f"No staged weights are discarded, since {quoted(damaged.name)} may name them. {damaged.problem}")
+        return
+    named = {entry.source for entry in entries}
     unrecorded = [Weights(source, "", 0)] if source else []
-    for weights in stack.registry.partition(Weights, Weights.PARTITION) + unrecorded:
+    for weights in stack.registry.partition(Weights, Weights.PARTITION, skip) + unrecorded:
         if weights.source not in named:
             stack.registry.delete(weights.key)
         for key in _sizes_under(stack, weights.folder):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from headrace.aws.dynamodb import OnUnreadable, skip
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment
 from headrace.domain.models import Model
@@ -23,8 +24,8 @@ def deployment_of(stack: Stack, model_name: str) -> Deployment:
     return stack.state.get(Deployment.at(model_name)) or Deployment(model_name)
 
 
-def all_deployments(stack: Stack) -> list[Deployment]:
-    return stack.state.partition(Deployment, Deployment.PARTITION)
+def all_deployments(stack: Stack, unreadable: OnUnreadable = skip) -> list[Deployment]:
+    return stack.state.partition(Deployment, Deployment.PARTITION, unreadable)
 
 
 def steer(stack: Stack, model_name: str, transition: Callable[[Deployment], object]) -> Deployment:

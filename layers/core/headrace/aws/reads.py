@@ -2,19 +2,29 @@
 
 from collections.abc import Iterable
 
+from headrace.aws.dynamodb import OnUnreadable, skip
 from headrace.aws.stack import Stack
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.lanes import Lane
 from headrace.domain.models import Model
-from headrace.domain.owners import Roster
+from headrace.domain.owners import Owner, Roster
 from headrace.domain.shards import Shard
 
 
-def unfinished_batches(stack: Stack) -> list[Batch]:
+def owner_of(stack: Stack, name: str) -> Owner:
+    return stack.registry.get(Owner.at(name)) or Owner(name)
+
+
+def all_rosters(stack: Stack, unreadable: OnUnreadable = skip) -> list[Roster]:
+    """One for each owner who has ever had a batch."""
+    return stack.state.partition(Roster, Roster.PARTITION, unreadable)
+
+
+def unfinished_batches(stack: Stack, unreadable: OnUnreadable = skip) -> list[Batch]:
     """Every batch on a roster, which includes those that have ended but are not yet announced."""
-    rosters = stack.state.partition(Roster, Roster.PARTITION)
-    return stack.state.get_many(Batch.at(batch_id) for roster in rosters for batch_id in roster.batches)
+    ids = [batch_id for roster in all_rosters(stack, unreadable) for batch_id in roster.batches]
+    return stack.state.get_many(map(Batch.at, ids), unreadable)
 
 
 def work_for(stack: Stack, model_name: str) -> str | None:
@@ -30,7 +40,7 @@ def lanes_of(stack: Stack, model: Model) -> list[Lane]:
 
 
 def backlogs_of(stack: Stack, model_name: str) -> list[Backlog]:
-    return stack.state.partition(Backlog, Backlog.partition(model_name))
+    return stack.state.partition(Backlog, Backlog.partition(model_name), skip)
 
 
 def open_shards(stack: Stack, backlogs: Iterable[Backlog]) -> list[Shard]:

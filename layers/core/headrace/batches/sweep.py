@@ -5,10 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from headrace.aws.deployments import all_deployments
-from headrace.aws.dynamodb import Missing
-from headrace.aws.reads import backlogs_of, lanes_of, stored_backlogs, unfinished_batches
+from headrace.aws.dynamodb import Missing, OnUnreadable
+from headrace.aws.reads import all_rosters, backlogs_of, lanes_of, stored_backlogs, unfinished_batches
 from headrace.aws.stack import Stack
 from headrace.batches.create import start_execution
 from headrace.batches.lifecycle import is_wait_over
@@ -18,6 +19,7 @@ from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import Deployment
 from headrace.domain.owners import Roster
+from headrace.domain.records import Key, UnreadableRecord
 from headrace.domain.registrations import ModelEntry
 from headrace.managed.autoscale import tend_deployment
 from headrace.telemetry import emit, logger
@@ -31,28 +33,30 @@ class SweepFailed(Exception):
 
 def sweep(stack: Stack) -> None:
     alive, survey = stack.batch_machine.running(), Survey(stack)
-    batches, entries = unfinished_batches(stack), stack.models.entries()
+    unreadable: dict[Key[Any], UnreadableRecord] = {}
+    batches, entries = unfinished_batches(stack, unreadable.__setitem__), stack.models.entries()
     chores: dict[str, Callable[[], None]] = {
         f"model {entry.name}": partial(_tend_model, stack, entry, batches) for entry in entries
     }
     chores |= {batch.id: partial(_tend_batch, stack, batch, alive, survey) for batch in batches}
-    deployments = _deployments(stack, entries)
+    deployments = _deployments(stack, entries, unreadable.__setitem__)
     chores |= {f"deployment {each.model}": partial(tend_deployment, stack, each, batches) for each in deployments}
-    chores["rosters"] = partial(_tidy_rosters, stack, {batch.id for batch in batches})
+    chores["rosters"] = partial(_tidy_rosters, stack, {*unreadable, *(batch.key for batch in batches)})
     # One bad record must not keep the sweeper from the rest.
     with ThreadPoolExecutor(8) as pool:
         outcomes = {name: pool.submit(chore) for name, chore in chores.items()}
     failed = {name: error for name, outcome in outcomes.items() if (error := outcome.exception())}
+    failed |= {f"reading {key.pk} {key.sk}": error for key, error in unreadable.items()}
     for name, error in failed.items():
         logger.error("A chore failed", chore=name, exc_info=error)
     if failed:
-        raise SweepFailed(f"{len(failed)} of {len(chores)} chores failed; the log has each.")
+        raise SweepFailed(f"{len(failed)} of the sweeper's chores failed; the log has each.")
 
 
-def _deployments(stack: Stack, entries: list[ModelEntry]) -> list[Deployment]:
+def _deployments(stack: Stack, entries: list[ModelEntry], unreadable: OnUnreadable) -> list[Deployment]:
     """A model may become a managed one while its batch runs, and has no record then."""
     blanks = {entry.name: Deployment(entry.name) for entry in entries if entry.settings.get("deploy")}
-    return list((blanks | {each.model: each for each in all_deployments(stack)}).values())
+    return list((blanks | {each.model: each for each in all_deployments(stack, unreadable)}).values())
 
 
 def _tend_model(stack: Stack, entry: ModelEntry, batches: list[Batch]) -> None:
@@ -107,8 +111,8 @@ def _watch(stack: Stack, batch: Batch, survey: Survey) -> None:
         stack.state.change(batch.key, lambda latest: latest.note_warnings(sorted(warnings)))
 
 
-def _tidy_rosters(stack: Stack, known: set[str]) -> None:
-    for roster in stack.state.partition(Roster, Roster.PARTITION):
+def _tidy_rosters(stack: Stack, stored: set[Key[Batch]]) -> None:
+    for roster in all_rosters(stack):
         for batch_id, entered in roster.batches.items():
-            if batch_id not in known and stack.now() > entered + ABANDONED_AFTER:
+            if Batch.at(batch_id) not in stored and stack.now() > entered + ABANDONED_AFTER:
                 stack.state.change(roster.key, partial(Roster.strike_off, batch_id=batch_id))

@@ -11,6 +11,10 @@ from headrace.domain.records import Record
 
 Fields = dict[str, Any]
 
+# The command writes the tables itself. Raise this, with the template's Format output, when it comes to write
+# something that older functions would ignore. Raise OldestCommandFormat there when older commands would do harm.
+STACK_FORMAT = 2
+
 # By the name of a record's class. The first function turns format 1 into format 2, and so on.
 MIGRATIONS: dict[str, list[Callable[[Fields], Fields]]] = {}
 

@@ -7,6 +7,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
+from headrace.domain.errors import InvalidValue
+from headrace.domain.faults import quoted
 from headrace.domain.records import Key, Record
 
 DEFAULT_OWNER = "default"
@@ -16,6 +18,11 @@ MAX_UNFINISHED = 256
 
 def is_owner_name(text: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", text) is not None
+
+
+def check_owner_name(text: str) -> None:
+    if not is_owner_name(text):
+        raise InvalidValue(f"{quoted(text)} cannot be an owner's name. Use {OWNER_NAME_RULE}.")
 
 
 @dataclass

@@ -140,8 +140,18 @@ class ModelEntry:
         return None
 
     @property
+    def source(self) -> str | None:
+        """Of a managed model's weights, even where another of its settings cannot be read."""
+        match self.settings:
+            case {"deploy": {"source": str(source)}}:
+                return source
+        return None
+
+    @property
     def unknown_settings(self) -> list[str]:
-        return sorted(self.settings.keys() - Model.model_fields.keys())
+        deploy = self.settings.get("deploy")
+        inner = deploy.keys() - Deploy.model_fields.keys() if isinstance(deploy, dict) else set()
+        return sorted((self.settings.keys() - Model.model_fields.keys()) | {f"deploy.{name}" for name in inner})
 
 
 def _known(settings: Json, kind: type[Model] | type[Deploy]) -> Json:

@@ -35,7 +35,9 @@ def serve_cloudformation(stack: Stack, event: Mapping[str, Any], function_arn: s
 
 def _remove_all(stack: Stack, stop_at: float) -> list[str]:
     """The names of those that are still there. The model machine is deleted first, so none is made meanwhile."""
-    left = [endpoint_of(stack, each.model) for each in all_deployments(stack) if each.state != "down"]
+    unreadable: list[str] = []  # these may have an endpoint too
+    deployments = all_deployments(stack, lambda key, _: unreadable.append(key.sk))
+    left = [endpoint_of(stack, name) for name in unreadable + [it.model for it in deployments if it.state != "down"]]
     refusals: list[Refused] = []
 
     def is_done_with(name: str) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
-from headrace.aws.deployments import deployment_of, steer
+from headrace.aws.deployments import deployment_of, endpoint_of, steer
 from headrace.aws.reads import work_for
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment
 from headrace.domain.errors import Conflict, Declined, NotFound
 from headrace.domain.faults import quoted
 from headrace.domain.models import Model
+from headrace.domain.records import UnreadableRecord
 from headrace.domain.registrations import ModelEntry
 
 
@@ -54,7 +55,13 @@ def remove(stack: Stack, name: str) -> Deployment | None:
     refuse_while_it_has_work(stack, name)
     stack.models.delete(name)
     stack.model_keys.delete(name)
-    return begin_teardown(stack, name, "it was removed")
+    try:
+        return begin_teardown(stack, name, "it was removed")
+    except UnreadableRecord as error:
+        raise Declined(
+            f"Model {quoted(name)} is removed, but its endpoint may be left. {error} "
+            f"Delete {endpoint_of(stack, name)} in SageMaker, if it is there."
+        ) from error
 
 
 def deactivate(stack: Stack, name: str, reason: str) -> Deployment | None:

@@ -1,0 +1,105 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from headrace.domain.deployments import Deployment
+from headrace.domain.files import Location
+from headrace.domain.migrations import STACK_FORMAT
+from headrace.domain.models import Model
+from headrace.domain.owners import ApiKey, Owner
+from headrace.domain.registrations import LaterSettings, Registration
+from headrace.domain.weights import Weights
+from headrace_cli import operator
+from headrace_cli.main import main
+from headrace_cli.problems import Problem
+from tests.support.damage import damage
+from tests.support.moto_stack import Clock, moto_stack
+
+CHAT = Model(name="chat", url="http://127.0.0.1:1/v1")
+
+
+@pytest.fixture
+def stack():
+    with moto_stack(Clock()) as stack:
+        yield stack
+
+
+@pytest.fixture
+def headrace(stack, monkeypatch, capsys):
+    """Runs the command on the stack, and returns its status, what it printed and its standard error."""
+    monkeypatch.setattr(operator, "open_stack", lambda **_: stack)
+
+    def run(*words, as_json=True):
+        monkeypatch.setattr(sys, "argv", ["headrace", *map(str, words), *["--json"] * as_json])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed, said = capsys.readouterr()
+        return ending.value.code, json.loads(printed) if as_json else printed, said
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("outputs", "advice"),
+    [
+        ({}, "Upgrade the stack first"),
+        ({"Format": str(STACK_FORMAT + 1), "OldestCommandFormat": str(STACK_FORMAT + 1)}, "too new for this command"),
+    ],
+)
+def test_a_stack_of_another_format_is_not_written_to(monkeypatch, outputs, advice):
+    monkeypatch.setattr(operator, "stack_outputs", lambda *_: outputs)
+    with pytest.raises(Problem, match=advice):
+        operator.open_stack(name="headrace")
+
+
+def test_models_are_listed_and_removed_whatever_their_entries_hold(stack, headrace):
+    stack.models.put(CHAT, 5)
+    stack.registry.change(LaterSettings.at("chat"), lambda it: it.settings.update(later=1))
+    stack.registry.create(Registration("odd", {"name": "odd", "url": 7}, 5))
+    damage(stack, "registry", Registration.at("torn"))
+    damage(stack, "state", Deployment.at("lost"))
+    chat, lost, odd, torn = headrace("models", "list")[1]
+    assert (chat["problem"], chat["unknown_settings"]) == (None, ["later"])
+    assert lost["state"] == odd["state"] == torn["state"] == "unreadable"
+    text = headrace("models", "list", as_json=False)[1]
+    assert "does not know: later" in text
+    assert 'model "odd" cannot be read' in text
+    for name, remark in ("chat", "later"), ("odd", "could not be read"), ("torn", "could not be read"):
+        status, _, said = headrace("models", "remove", name)
+        assert (status, remark in said) == (0, True)
+    assert stack.models.entries() == []
+
+
+@pytest.mark.parametrize("unreadable", ["a setting", "the record"])
+def test_weights_that_an_unreadable_entry_may_name_are_kept(stack, headrace, unreadable):
+    stack.models.put(CHAT, 5)
+    stack.registry.create(Registration("big", {"name": "big", "deploy": {"source": "a/b", "instance_type": 7}}, 5))
+    if unreadable == "the record":
+        damage(stack, "registry", Registration.at("big"))
+    file = Location("test-data", stack.registry.create(Weights("a/b", "c0ffee", 2)).prefix + "config.json")
+    stack.objects.write(file, b"{}")
+    assert headrace("models", "remove", "chat")[0] == 0
+    assert stack.objects.head(file)
+    assert headrace("models", "remove", "big")[0] == 0
+    assert stack.objects.head(file) is None
+
+
+def test_an_unreadable_key_or_owner_is_named_and_harms_no_other(stack, headrace):
+    key_id = headrace("keys", "create", "--owner", "ada")[1]["id"]
+    damage(stack, "registry", ApiKey.at("0123456789ab"))
+    damage(stack, "registry", Owner.at("bob"))
+    _, keys, said = headrace("keys", "list")
+    assert ([key["id"] for key in keys], "0123456789ab" in said) == ([key_id], True)
+    _, owners, said = headrace("owners", "list")
+    assert ([owner["name"] for owner in owners], "settings of bob" in said) == (["ada", "bob"], True)
+    status, _, said = headrace("owners", "set", "bob", "--no-rate-limit")
+    assert (status, "Upgrade Headrace" in said) == (1, True)
+    assert headrace("keys", "revoke", "0123456789ab")[0] == 0
+    assert headrace("keys", "list")[2] == ""
+
+
+def test_the_version_is_the_changelogs_latest(headrace):
+    version = headrace("--version", as_json=False)[1].removeprefix("headrace ")
+    assert (Path(__file__).parents[2] / "CHANGELOG.md").read_text().split("## ")[1].startswith(version)
