@@ -94,3 +94,4 @@ class ShardLine:
     id: str  # of its result
     custom_id: str
     body: bytes
+    shared: int = 0  # about how many characters of its prompt the line before it has too
