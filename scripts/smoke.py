@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import httpx
 
 from headrace.aws.stack import Stack
-from headrace.backends.check import tiny_request
+from headrace.backends.questions import tiny_request
 from headrace.domain.owners import ApiKey
 from headrace_cli.operator import create_key, open_stack, stack_outputs
 from headrace_cli.problems import Problem

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.domain.replies import Reply
-from headrace.domain.results import answered
 from headrace_client.errors import HeadraceError, UsageError
 
 MAX_CAUSES = 200  # further ones are counted by their code alone
@@ -22,6 +20,11 @@ MAX_CAUSES = 200  # further ones are counted by their code alone
 class _Response(msgspec.Struct):
     status_code: int
     body: msgspec.Raw
+
+
+class _Fields(msgspec.Struct):
+    error: object = None
+    choices: msgspec.Raw = msgspec.Raw()
 
 
 class _Line(msgspec.Struct):
@@ -61,11 +64,12 @@ class Result(NamedTuple):
 
 
 def is_answer(text: bytes) -> bool:
-    """By the worker's own rule: a 2xx may be garbled."""
     line = _decode(text)
-    if line.response is None or not 200 <= line.response.status_code < 300:
+    if line.error or line.response is None or not 200 <= line.response.status_code < 300:
         return False
-    return answered("", "", "", Reply(line.response.status_code, bytes(line.response.body))) is not None
+    # Release 0.1 left `error` null for a 2xx that held nothing but an error.
+    body = msgspec.json.decode(line.response.body, type=_Fields | list[msgspec.Raw])
+    return not (isinstance(body, _Fields) and body.error and len(body.choices) <= len("null"))
 
 
 def merged(first: Iterable[Result], retried: Iterable[Result]) -> Iterator[Result]:

@@ -11,9 +11,9 @@ from headrace.aws.stack import Stack
 from headrace.batches import lifecycle
 from headrace.batches.assemble import assemble
 from headrace.batches.split import split
+from headrace.domain.answers import Answer
 from headrace.domain.batches import Batch
 from headrace.domain.registrations import Registration
-from headrace.domain.replies import Reply
 from headrace.domain.results import answered, result_id
 from headrace.domain.shards import Shard
 
@@ -45,7 +45,9 @@ def start(stack: Stack, batch_id: str, answers: Mapping[int, bytes] | None = Non
     stack.state.change(backlog.key, _open_first_shard)
     shard = stack.state.change(Shard.at(backlog.shard_id(0)), lambda latest: latest.claim("test", stack.now()))
     results = {
-        n: answered(result_id(batch_id, 0, n + 1), f"r{n}", "request", Reply(200, body))
+        n: answered(
+            result_id(batch_id, 0, n + 1), f"r{n}", "request", Answer(200, body, input_tokens=3, output_tokens=2)
+        )
         for n, body in (answers or {}).items()
     }
     stack.rows.put(shard.id, shard.epoch, 0, {n: result.text for n, result in results.items()}, batch.keep_until)

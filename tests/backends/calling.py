@@ -6,9 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from headrace.backends.check import tiny_request
-from headrace.backends.connect import connect, open_session
+from headrace.backends.connect import connect
 from headrace.backends.protocol import Backend
+from headrace.backends.questions import tiny_request
+from headrace.backends.session import open_session
 from headrace.domain.models import Model
 from headrace.domain.replies import NoReply, Reply
 

@@ -7,8 +7,8 @@ import aiohttp
 import pytest
 
 from headrace.backends import exchange
-from headrace.backends.check import tiny_request
-from headrace.backends.connect import open_session
+from headrace.backends.questions import tiny_request
+from headrace.backends.session import open_session
 from headrace.domain.models import ENDPOINTS
 from headrace.domain.replies import Reply
 from tests.backends.calling import CHAT, send, until, using
@@ -43,6 +43,22 @@ def test_only_a_large_reply_takes_a_turn_and_gives_it_back(server, where, size, 
 
     reply = using(model, lambda backend: backend.send(endpoint, tiny_request(model, endpoint), "req_1", 30, turn))
     assert (reply.body, seen) == (b"x" * size, ["taken", "given back"] * turns)
+
+
+def test_the_wait_for_a_turn_is_not_part_of_a_calls_time(server):
+    server.script("", Respond(200, b"x" * (1 << 20)))
+    model = server.model()
+
+    @asynccontextmanager
+    async def turn():
+        loop = asyncio.get_running_loop()
+        later = loop.time() + 60
+        loop.time = lambda: later
+        await asyncio.sleep(0)
+        yield
+
+    reply = using(model, lambda backend: backend.send(CHAT, tiny_request(model, CHAT), "req_1", 30, turn))
+    assert len(reply.body) == 1 << 20
 
 
 def test_an_error_keeps_its_status_body_and_retry_after(server):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from headrace.backends.check import tiny_request
+from headrace.backends.questions import tiny_request
 from tests.backends.calling import CHAT, send, until, using
 from tests.support.model_server import Crash, Hang, ModelServer, Respond
 

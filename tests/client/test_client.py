@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from headrace import downloads
-from headrace.domain.replies import Reply
+from headrace.domain.answers import Answer
 from headrace.domain.results import answered
 from headrace_client import Headrace, HeadraceError, Refused, Unavailable, UsageError, batches, connection
 from headrace_client import client as client_module
@@ -68,7 +68,7 @@ def test_a_broken_download_is_taken_up_and_s3_never_sees_the_key(client_of, stat
 
 
 def test_results_are_read_past_an_empty_page_with_their_numbers_as_written(client_of):
-    line = answered("1", "a", "", Reply(200, ANSWER)).text.strip()
+    line = answered("1", "a", "", Answer(200, ANSWER)).text.strip()
     last = httpx.Response(200, content=b'{"data":[%s],"has_more":false,"last_id":"b"}' % line)
     client, sent = client_of(ok(data=[], has_more=True, last_id="a"), last)
     assert list(client.batches.results(batch("in_progress"))) == [(line + b"\n", False)]

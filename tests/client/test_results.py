@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from headrace.domain.answers import Answer
 from headrace.domain.replies import Reply
 from headrace.domain.results import answered, refused, unanswered
 from headrace_client import HeadraceError
@@ -9,7 +10,7 @@ from headrace_client.results import MAX_CAUSES, Result, causes, merged, save
 
 
 def answer(custom_id, attempt="first"):
-    return Result(answered(attempt, custom_id, "", Reply(200, b'{"n":1.10}')).text, False)
+    return Result(answered(attempt, custom_id, "", Answer(200, b'{"n":1.10}')).text, False)
 
 
 def error(custom_id, attempt="first"):

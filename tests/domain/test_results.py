@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headrace.domain.answers import Answer
 from headrace.domain.replies import Meaning, NoReply, Reply, meaning_of
-from headrace.domain.results import answered, place_of, refused, result_id, unanswered
+from headrace.domain.results import Tally, answered, invalid, place_of, refused, result_id, too_large, unanswered
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.sampled_from('a\n\r\x0b\x0c\x1c\x85\u2028\u2029é\\"')),
@@ -14,56 +15,40 @@ JSON = st.recursive(
 )
 
 
-def answer(body):
-    return answered("id", "custom", "req", Reply(200, body))
-
-
 @settings(derandomize=True, database=None, max_examples=100, deadline=None)
 @given(JSON, st.text(st.sampled_from("a\n\x85\u2028\x1e"), min_size=1), st.sampled_from([None, 2]))
 def test_a_result_is_one_line_whatever_it_holds(value, custom_id, indent):
     body = json.dumps({"choices": value}, ensure_ascii=False, indent=indent).encode()
-    for result in (answered("id", custom_id, "r", Reply(200, body)), refused("id", custom_id, "r", Reply(400, body))):
+    for result in (
+        answered("id", custom_id, "r", Answer(200, body)),
+        refused("id", custom_id, "r", Reply(400, body)),
+        invalid("id", custom_id, "r", Reply(200, body), "has no choices"),
+    ):
         (line,) = result.text.decode().splitlines()
         assert result.text.endswith(b"\n")
         assert (json.loads(line)["custom_id"], json.loads(line)["response"]["body"]) == (custom_id, {"choices": value})
 
 
-def test_an_answers_numbers_are_kept_as_the_model_wrote_them():
-    body = b'{"data":[0.10000000000000000001,1e999,123456789012345678901234567890]}'
-    assert body in answer(body).text
+def test_a_tally_tells_no_cached_tokens_from_no_word_of_them():
+    answers = [
+        Answer(200, b"{}"),
+        Answer(200, b"{}", cached_tokens=0),
+        Answer(200, b"{}", truncated=True, cached_tokens=4),
+    ]
+    tally = sum((answered("id", "c", "r", answer).tally for answer in answers), Tally())
+    assert (tally.completed, tally.truncated, tally.cached_tokens, tally.cache_reports) == (3, 1, 4, 2)
 
 
-@pytest.mark.parametrize("body", [b"", b"<html>", b"[1]", b'"text"', b'{"choices": [', b'{"error": {"message": "no"}}'])
-def test_a_2xx_that_holds_no_answer_is_not_one(body):
-    assert answer(body) is None
+def test_an_invalid_answer_is_a_failure_that_says_why_and_keeps_the_reply():
+    result = invalid("id", "c", "req", Reply(200, b'{"status": "loading"}'), "has no choices")
+    line = json.loads(result.text)
+    assert (result.tally.failed, line["error"]["code"]) == (1, "invalid_answer")
+    assert line["error"]["message"].startswith("The reply has no choices")
+    assert line["response"]["body"] == {"status": "loading"}
 
 
-@pytest.mark.parametrize(
-    ("body", "kept"),
-    [
-        (b'{"logprob": -Infinity}', {"logprob": None}),
-        (rb'{"text": "half \ud83d"}', {"text": "half \ufffd"}),
-        (b'{"text": "half \xf0\x9f"}', {"text": "half \ufffd"}),
-        (b'{"output": [], "error": null}', {"output": [], "error": None}),
-    ],
-)
-def test_a_paid_for_answer_that_is_not_strict_json_is_mended(body, kept):
-    assert json.loads(answer(body).text, parse_constant=pytest.fail)["response"]["body"] == kept
-
-
-@pytest.mark.parametrize(
-    ("usage", "tokens"),
-    [
-        ({"prompt_tokens": 7, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 2}}, (7, 2, 3, 0)),
-        ({"input_tokens": 7, "output_tokens": 3, "output_tokens_details": {"reasoning_tokens": 1}}, (7, 0, 3, 1)),
-        ({"total_tokens": 9}, (9, 0, 0, 0)),
-        ({"prompt_tokens": "many", "completion_tokens": -1, "prompt_tokens_details": None}, (0, 0, 0, 0)),
-        (None, (0, 0, 0, 0)),
-    ],
-)
-def test_usage_is_read_in_each_servers_words(usage, tokens):
-    tally = answer(json.dumps({"usage": usage}).encode()).tally
-    assert (tally.input_tokens, tally.cached_tokens, tally.output_tokens, tally.reasoning_tokens) == tokens
+def test_an_answer_that_is_too_large_has_its_own_code():
+    assert json.loads(too_large("id", "c").text)["error"]["code"] == "answer_too_large"
 
 
 def test_a_refusal_that_is_not_json_is_wrapped():

@@ -38,7 +38,7 @@ class Engine:
     async def served_names(self):
         return ["model"]
 
-    async def send(self, endpoint, body, request_id, seconds, turn=nullcontext):
+    async def send(self, endpoint, body, request_id, seconds, turn=nullcontext, *, fresh=False):
         prompt = json.loads(body)["messages"][0]["content"]
         self.on_call(prompt)
         await asyncio.sleep(0.002)
@@ -85,7 +85,8 @@ class Engine:
         else:
             # Each answer differs, so that a stored one being replaced would show.
             noise = self._random.randbytes(6000 if nature == "long" else 4).hex()
-            answer = {"choices": [call.prompt, noise], "usage": {"prompt_tokens": 2, "completion_tokens": 3}}
+            choice = {"message": {"content": call.prompt, "noise": noise}}
+            answer = {"choices": [choice], "usage": {"prompt_tokens": 2, "completion_tokens": 3}}
             self._end(call, Reply(200, json.dumps(answer).encode()))
 
     def _end(self, call, reply):

@@ -124,7 +124,7 @@ def test_the_promises_hold(seed):
             assert not any(world.engine.asked[prompt] for prompt in world.prompts[batch.id])
             continue
         audit(world.prompts[batch.id], output, errors, (batch.plan.requests, batch.tally.completed, batch.tally.failed))
-        assert all(line["response"]["body"]["choices"][0] == line["custom_id"] for line in output)
+        assert all(line["response"]["body"]["choices"][0]["message"]["content"] == line["custom_id"] for line in output)
         assert (batch.tally.input_tokens, batch.tally.output_tokens) == (2 * len(output), 3 * len(output))
         assert sorted(results_so_far(world, batch.id), key=str) == sorted(output + errors, key=str)
         for line in errors:

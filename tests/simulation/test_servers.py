@@ -17,7 +17,7 @@ def in_front_of(world):
 
     def install(front):
         send = world.engine.send
-        world.engine.send = lambda *request: front(lambda: send(*request), json.loads(request[1]), request[3])
+        world.engine.send = lambda *request, **_: front(lambda: send(*request), json.loads(request[1]), request[3])
 
     return install
 

@@ -45,6 +45,10 @@ def error(message: str) -> Json:
     return {"error": {"message": message, "type": "test_error", "param": None, "code": None}}
 
 
+def gauges(running: int, waiting: int) -> str:
+    return f'vllm:num_requests_running{{engine="0"}} {running}\nvllm:num_requests_waiting{{engine="0"}} {waiting}\n'
+
+
 def whole_reply(endpoint: str, body: Json, text: str, dimensions: int) -> Json:
     head = {"id": "reply-1", "model": body.get("model")}
     read = {"prompt_tokens": PROMPT_TOKENS, "total_tokens": PROMPT_TOKENS}

@@ -39,6 +39,7 @@ class Call:
     raw: bytes
     headers: Mapping[str, str]
     arrived: float
+    connection: int  # the caller's port
     started: float | None = None  # when it got a slot
     ended: float | None = None
     status: int | None = None
@@ -94,6 +95,7 @@ class ModelServer:
     served_name: str = SERVED_NAME
     answers_any_name: bool = False  # as SGLang does
     lists_models: bool = True
+    has_metrics: bool = False  # vLLM's gauges
     dimensions: int = 8
     # The answer's text, a whole reply, or an action; None leaves a call to the usual answer.
     answer_with: Callable[[Call], str | Json | Action | None] | None = None
@@ -205,6 +207,9 @@ class ModelServer:
             return web.json_response(replies.error("Wrong key."), status=401)
         if request.path == "/v1/models" and self.lists_models:
             return web.json_response({"object": "list", "data": [{"id": self.served_name, "object": "model"}]})
+        if request.path == "/metrics" and self.has_metrics:
+            running = min(self.in_flight, self.slots)
+            return web.Response(text=replies.gauges(running, self.in_flight - running))
         route = request.headers.get("X-Amzn-SageMaker-Custom-Attributes", "").removeprefix("route=")
         endpoint = (route or "/v1/chat/completions") if on_sagemaker else request.path
         if request.method != "POST" or endpoint not in replies.PROMPT_FIELDS:
@@ -212,7 +217,8 @@ class ModelServer:
 
         body = json.loads(raw)
         prompt = replies.prompt_in(endpoint, body)
-        call = Call(endpoint, request.path, prompt, body, raw, request.headers, time.monotonic())
+        port = request.get_extra_info("peername", ("", 0))[1]
+        call = Call(endpoint, request.path, prompt, body, raw, request.headers, time.monotonic(), port)
         self.calls.append(call)
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)

@@ -5,25 +5,28 @@ import math
 import os
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 import aiohttp
 import msgspec
 
 from headrace.backends.protocol import Turn
-from headrace.domain.replies import NoReply, Reply
+from headrace.backends.session import CONNECT_SECONDS, open_session
+from headrace.domain.replies import LARGEST_REPLY, NoReply, Reply
 
-CONNECT_SECONDS = 5
-SMALL_REPLY, LARGEST_REPLY = 128 << 10, 64 << 20
-TOO_LARGE = NoReply("connection", "the reply is over 64 MiB", delivered=True)
+SMALL_REPLY = 128 << 10
+TOO_LARGE = NoReply("too_large", "the reply is over the size limit", delivered=True)
 
-Reader = Callable[[aiohttp.ClientResponse], Awaitable[Reply | NoReply]]
+Reader = Callable[[aiohttp.ClientResponse, Turn], Awaitable[Reply | NoReply]]
 
 
-async def read_reply(response: aiohttp.ClientResponse, turn: Turn = nullcontext) -> Reply | NoReply:
+async def read_reply(response: aiohttp.ClientResponse, turn: Turn) -> Reply | NoReply:
+    if (response.content_length or 0) > LARGEST_REPLY:
+        return TOO_LARGE
     parts, size = [], 0
     async with AsyncExitStack() as held:
         while part := await response.content.readany():
@@ -42,18 +45,33 @@ async def exchange(
     headers: Mapping[str, str],
     body: bytes | None,
     seconds: float,
+    *,
     read: Reader = read_reply,
+    turn: Turn = nullcontext,
+    fresh: bool = False,
 ) -> Reply | NoReply:
     """POST the body, or GET where there is none. Leaving early, for any reason, closes the connection."""
     method = "GET" if body is None else "POST"
     try:
         async with (
-            asyncio.timeout(seconds),
-            session.request(method, url, headers=headers, data=body, allow_redirects=False) as response,
+            open_session() if fresh else nullcontext(session) as pool,
+            asyncio.timeout(seconds) as limit,
+            pool.request(method, url, headers=headers, data=body, allow_redirects=False) as response,
         ):
-            return await read(response)
+            return await read(response, partial(_untimed, turn, limit))
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
         return _no_reply(error, seconds)
+
+
+@asynccontextmanager
+async def _untimed(turn: Turn, limit: asyncio.Timeout) -> AsyncIterator[None]:
+    """The wait for a turn is the caller's doing, so the call's time limit stands still."""
+    loop = asyncio.get_running_loop()
+    left = (limit.when() or math.inf) - loop.time()
+    limit.reschedule(None)
+    async with turn():
+        limit.reschedule(loop.time() + left)
+        yield
 
 
 def retry_after(header: str | None, now: float) -> float | None:

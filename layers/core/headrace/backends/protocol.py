@@ -4,22 +4,34 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol
 
-from headrace.domain.replies import NoReply, Reply
+from headrace.domain.replies import Load, NoReply, Reply
 
 Turn = Callable[[], AbstractAsyncContextManager[object]]
 
 
 class Backend(Protocol):
     async def send(
-        self, endpoint: str, body: bytes, request_id: str, seconds: float, turn: Turn = nullcontext
+        self,
+        endpoint: str,
+        body: bytes,
+        request_id: str,
+        seconds: float,
+        turn: Turn = nullcontext,
+        *,
+        fresh: bool = False,
     ) -> Reply | NoReply:
         """Make one call, with no retry, within `seconds`.
 
         Never raises. Cancelling it closes the connection, which tells the server to stop generating.
         A large reply is left with the server until its `turn`, so that the caller decides how many are in memory.
+        That wait does not count toward `seconds`. A `fresh` call goes over a new connection.
         """
         ...
 
     async def served_names(self) -> list[str] | None:
         """What the server calls its models, or None where it does not say."""
+        ...
+
+    async def load(self) -> Load | None:
+        """The server's gauges, or None where it has none or is slow to give them. Never raises."""
         ...

@@ -15,10 +15,10 @@ from botocore.credentials import Credentials, RefreshableCredentials
 from botocore.eventstream import EventStreamBuffer, ParserError
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from headrace.backends.exchange import LARGEST_REPLY, TOO_LARGE, error_reply, exchange, read_reply
+from headrace.backends.exchange import TOO_LARGE, error_reply, exchange, read_reply
 from headrace.backends.protocol import Turn
 from headrace.backends.streams import Reassembly, as_streaming, json_object
-from headrace.domain.replies import NoReply, Reply
+from headrace.domain.replies import LARGEST_REPLY, Load, NoReply, Reply
 
 LARGEST_BODY = 6 << 20
 BODY_TOO_LARGE = error_reply(413, "The request is over SageMaker's limit of 6 MiB. Make it smaller.")
@@ -39,7 +39,14 @@ class SageMakerBackend:
         self._component = inference_component
 
     async def send(
-        self, endpoint: str, body: bytes, request_id: str, seconds: float, turn: Turn = nullcontext
+        self,
+        endpoint: str,
+        body: bytes,
+        request_id: str,
+        seconds: float,
+        turn: Turn = nullcontext,
+        *,
+        fresh: bool = False,
     ) -> Reply | NoReply:
         # A plain invocation may last 60 s and a streamed one 8 minutes.
         streaming = as_streaming(endpoint, body)
@@ -60,11 +67,14 @@ class SageMakerBackend:
             )
         except (BotoCoreError, ClientError) as error:
             return error_reply(403, f"The call to SageMaker could not be signed ({type(error).__name__}).")
-        read = partial(_read, turn=turn, streamed=bool(streaming))
-        return await exchange(self._session, url, headers, body, seconds, read)
+        read = partial(_read, streamed=bool(streaming))
+        return await exchange(self._session, url, headers, body, seconds, read=read, turn=turn, fresh=fresh)
 
     async def served_names(self) -> list[str] | None:
         return None  # the runtime reaches only the container's /invocations
+
+    async def load(self) -> Load | None:
+        return None
 
     async def _sign(self, operation: str, headers: dict[str, str], body: bytes) -> tuple[str, dict[str, str]]:
         runtime = _find_runtime(self._session)
@@ -90,7 +100,7 @@ def _find_runtime(_session: aiohttp.ClientSession) -> _Runtime:
     return _Runtime(meta.endpoint_url.rstrip("/"), meta.region_name, credentials)
 
 
-async def _read(response: aiohttp.ClientResponse, *, turn: Turn, streamed: bool) -> Reply | NoReply:
+async def _read(response: aiohttp.ClientResponse, turn: Turn, *, streamed: bool) -> Reply | NoReply:
     if streamed and response.status == 200:
         return await _read_frames(response)  # without a turn, since it comes only as fast as it is generated
     reply = await read_reply(response, turn)

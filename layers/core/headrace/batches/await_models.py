@@ -9,7 +9,7 @@ from headrace.aws.deployments import recipe_of, steer
 from headrace.aws.reads import lanes_of
 from headrace.aws.stack import Stack
 from headrace.backends.check import check
-from headrace.backends.connect import open_session
+from headrace.backends.session import open_session
 from headrace.batches.steps import change_batch
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import DOING
@@ -103,7 +103,8 @@ async def _trouble_with(
         return at_work[0].health.trouble  # those workers are checking every few seconds already
     backend = await asyncio.to_thread(backend_for, stack, session, model)
     async with borrowed(stack, model, patience=5) as visit:
-        trouble = await check(backend, model, min(model.timeout, CHECK_SECONDS))
+        found = await check(backend, model, min(model.timeout, CHECK_SECONDS))
+        trouble = found if isinstance(found, Trouble) else None
         if trouble is None:
             visit.health = Health(model.address, int(stack.now()))
     if at_work and trouble and trouble.cause in ("timeout", "overload"):

@@ -5,7 +5,7 @@ import msgspec
 from headrace.domain.models import Model
 
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 LIMIT_OF = {
     "/v1/chat/completions": "max_tokens",
     "/v1/completions": "max_tokens",
@@ -18,13 +18,13 @@ _PROMPT_FIELDS = ("tools", "instructions", "messages", "prompt", "input", "query
 def outgoing(body: bytes, endpoint: str, model: Model) -> bytes:
     written = _fields(body)
     fields: dict[str, object] = {**written}
-    has_limit = any(name in written and bytes(written[name]) != b"null" for name in _LIMITS)
+    has_limit = any(name in written and bytes(written[name]) != b"null" for name in LIMITS)
     for name, value in model.defaults.items():
         # A default under one of the limit's names must not outvote the line's own under another.
-        if not (has_limit and name in _LIMITS):
+        if not (has_limit and name in LIMITS):
             fields.setdefault(name, value)
     fields |= model.overrides
-    model_sets_limit = any(name in model.defaults or name in model.overrides for name in _LIMITS)
+    model_sets_limit = any(name in model.defaults or name in model.overrides for name in LIMITS)
     if model.default_max_tokens and endpoint in LIMIT_OF and not (has_limit or model_sets_limit):
         fields[LIMIT_OF[endpoint]] = model.default_max_tokens
     fields["model"] = model.upstream_name

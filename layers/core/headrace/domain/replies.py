@@ -6,6 +6,8 @@ from typing import Literal
 
 Cause = Literal["dns", "connection", "tls", "key", "name", "timeout", "overload", "server", "request"]
 
+LARGEST_REPLY = 64 << 20
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -20,7 +22,7 @@ class Reply:
 class NoReply:
     """A call that ended without a whole reply."""
 
-    cause: Cause
+    cause: Cause | Literal["too_large"]
     detail: str  # never holds a prompt, an answer or a key
     delivered: bool  # whether the request may have reached the server
 
@@ -31,6 +33,31 @@ class Trouble:
 
     cause: Cause
     message: str
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Passed:
+    """A check that was answered."""
+
+    model: str | None = None  # the name that the reply gave
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One of a batch's lines, for a check to take after."""
+
+    endpoint: str
+    body: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """A server's own gauges. They count every caller's requests."""
+
+    running: int
+    waiting: int
+    cache_use: float | None = None  # from 0 to 1
 
 
 class Meaning(Enum):
@@ -41,7 +68,7 @@ class Meaning(Enum):
 
 
 def meaning_of(reply: Reply | NoReply) -> Meaning:
-    """The meaning by status alone; a 2xx whose body turns out garbled is a doubt."""
+    """The meaning by status alone; whether a 2xx holds an answer is for `read_answer` to say."""
     if isinstance(reply, NoReply):
         return Meaning.DOUBT
     if 200 <= reply.status < 300:

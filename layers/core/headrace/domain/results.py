@@ -1,13 +1,14 @@
 """A line of the output or error file, and the counts that it adds to."""
 
-import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
-from headrace.domain.replies import Reply
+from headrace.domain.answers import Answer, read_json
+from headrace.domain.replies import LARGEST_REPLY, Reply
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,8 @@ class Tally:
     cached_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+    truncated: int = 0  # answers that were cut at their token limit
+    cache_reports: int = 0  # answers that gave a count of cached tokens, even 0
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -29,6 +32,8 @@ class Tally:
             self.cached_tokens + other.cached_tokens,
             self.output_tokens + other.output_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.truncated + other.truncated,
+            self.cache_reports + other.cache_reports,
         )
 
     @property
@@ -53,92 +58,58 @@ def place_of(batch_id: str, text: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def answered(line_id: str, custom_id: str, request_id: str, reply: Reply) -> Result | None:
-    """The output line for a 2xx, or None if its body is not an answer."""
-    body = _json_object(reply.body)
-    if body is None or (body.summary.error and not body.summary.has_content):
-        return None
-    text = _with_response(line_id, custom_id, request_id, reply.status, body.text)
-    return Result(text, _usage(body.summary.usage, len(text)))
+def answered(line_id: str, custom_id: str, request_id: str, answer: Answer) -> Result:
+    text = _line(line_id, custom_id, _response(request_id, answer.status, answer.body), None)
+    tally = Tally(
+        completed=1,
+        size=len(text),
+        input_tokens=answer.input_tokens,
+        cached_tokens=answer.cached_tokens or 0,
+        output_tokens=answer.output_tokens,
+        reasoning_tokens=answer.reasoning_tokens,
+        truncated=int(answer.truncated),
+        cache_reports=int(answer.cached_tokens is not None),
+    )
+    return Result(text, tally)
 
 
 def refused(line_id: str, custom_id: str, request_id: str, reply: Reply) -> Result:
     """The error line that keeps the model's reply."""
-    if body := _json_object(reply.body):
-        kept = body.text
-    else:
-        kept = msgspec.json.encode({"error": {"message": reply.body[:65_536].decode(errors="replace")}})
-    text = _with_response(line_id, custom_id, request_id, reply.status, kept)
-    return Result(text, Tally(failed=1, size=len(text)))
+    return _failed(_line(line_id, custom_id, _response(request_id, reply.status, _as_json(reply.body)), None))
+
+
+def invalid(line_id: str, custom_id: str, request_id: str, reply: Reply, reason: str) -> Result:
+    """The error line for a 2xx that is no answer. The reason goes on from "the reply"."""
+    message = f"The reply {reason}, so it is not an answer. See response.body, and the model server's log."
+    response = _response(request_id, reply.status, _as_json(reply.body))
+    return _failed(_line(line_id, custom_id, response, {"code": "invalid_answer", "message": message}))
+
+
+def too_large(line_id: str, custom_id: str) -> Result:
+    message = (
+        f"The reply is over the size limit: {LARGEST_REPLY >> 20} MiB, or SageMaker's 6 MiB if not streamed. "
+        "Ask for less in one request: fewer inputs, choices, tokens or logprobs."
+    )
+    return unanswered(line_id, custom_id, "answer_too_large", message)
 
 
 def unanswered(line_id: str, custom_id: str | None, code: str, message: str) -> Result:
-    text = _line(line_id, custom_id, None, {"code": code, "message": message})
+    return _failed(_line(line_id, custom_id, None, {"code": code, "message": message}))
+
+
+def _failed(text: bytes) -> Result:
     return Result(text, Tally(failed=1, size=len(text)))
 
 
-class _Summary(msgspec.Struct):
-    """The few fields of a reply that are looked at. The rest is checked to be JSON, and passed on as it came."""
-
-    usage: Any = None
-    error: Any = None
-    choices: msgspec.Raw = msgspec.Raw()
-    data: msgspec.Raw = msgspec.Raw()
-    output: msgspec.Raw = msgspec.Raw()
-
-    @property
-    def has_content(self) -> bool:
-        return any(len(part) > len("null") for part in (self.choices, self.data, self.output))
-
-
-@dataclass(frozen=True, slots=True)
-class _Body:
-    text: bytes
-    summary: _Summary
-
-
-_summarize = msgspec.json.Decoder(_Summary).decode
-
-
-def _json_object(body: bytes) -> _Body | None:
+def _as_json(body: bytes) -> bytes:
     try:
-        body.decode()
-        return _Body(body, _summarize(body))
+        return read_json(body, _decode_fields)[0]
     except (ValueError, RecursionError):
-        pass
-    # Python servers write -Infinity for a log probability, and some cut an emoji in half. The answer has
-    # been paid for, so it is mended into strict JSON.
-    try:
-        loose = json.loads(body.decode("utf-8-sig", errors="replace"), parse_constant=lambda _: None)
-        mended = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(loose, ensure_ascii=False)).encode()
-        return _Body(mended, _summarize(mended))
-    except (ValueError, RecursionError):
-        return None
+        return msgspec.json.encode({"error": {"message": body[:65_536].decode(errors="replace")}})
 
 
-def _usage(usage: object, size: int) -> Tally:
-    used = _count(usage, "prompt_tokens") or _count(usage, "input_tokens")
-    made = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
-    return Tally(
-        completed=1,
-        size=size,
-        input_tokens=used or max(_count(usage, "total_tokens") - made, 0),  # rerankers give only a total
-        cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens")
-        or _count(usage, "input_tokens_details", "cached_tokens"),
-        output_tokens=made,
-        reasoning_tokens=_count(usage, "completion_tokens_details", "reasoning_tokens")
-        or _count(usage, "output_tokens_details", "reasoning_tokens"),
-    )
-
-
-def _count(value: object, *path: str) -> int:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value if type(value) is int and value > 0 else 0
-
-
-def _with_response(line_id: str, custom_id: str, request_id: str, status: int, body: bytes) -> bytes:
-    return _line(line_id, custom_id, {"status_code": status, "request_id": request_id, "body": msgspec.Raw(body)}, None)
+def _response(request_id: str, status: int, body: bytes) -> dict[str, object]:
+    return {"status_code": status, "request_id": request_id, "body": msgspec.Raw(body)}
 
 
 def _line(line_id: str, custom_id: str | None, response: object, error: object) -> bytes:

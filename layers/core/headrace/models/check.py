@@ -6,10 +6,10 @@ from contextlib import nullcontext
 
 from headrace.aws.stack import Stack
 from headrace.backends.check import check
-from headrace.backends.connect import open_session
 from headrace.backends.protocol import Backend, Turn
+from headrace.backends.session import open_session
 from headrace.domain.models import Model
-from headrace.domain.replies import NoReply, Reply
+from headrace.domain.replies import Load, NoReply, Reply, Trouble
 from headrace.models.connect import CHECK_SECONDS, backend_for, borrowed
 from headrace.models.latencies import Round
 
@@ -23,7 +23,7 @@ async def check_model(stack: Stack, model: Model, *, patience: float) -> Round:
         backend = _Timed(await asyncio.to_thread(backend_for, stack, session, model))
         async with borrowed(stack, model, patience=patience):
             for _ in range(INFERENCES):
-                if trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)):
+                if isinstance(trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)), Trouble):
                     found.troubles.append(trouble)
                 else:
                     found.latencies.append(backend.last_seconds)
@@ -37,12 +37,22 @@ class _Timed:
         self._backend, self.last_seconds = backend, 0.0
 
     async def send(
-        self, endpoint: str, body: bytes, request_id: str, seconds: float, turn: Turn = nullcontext
+        self,
+        endpoint: str,
+        body: bytes,
+        request_id: str,
+        seconds: float,
+        turn: Turn = nullcontext,
+        *,
+        fresh: bool = False,
     ) -> Reply | NoReply:
         began = time.monotonic()
-        reply = await self._backend.send(endpoint, body, request_id, seconds, turn)
+        reply = await self._backend.send(endpoint, body, request_id, seconds, turn, fresh=fresh)
         self.last_seconds = time.monotonic() - began
         return reply
 
     async def served_names(self) -> list[str] | None:
         return await self._backend.served_names()
+
+    async def load(self) -> Load | None:
+        return await self._backend.load()

@@ -21,9 +21,14 @@ CHECK_SECONDS = 30
 
 
 def backend_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> Backend:
+    return backends_for(stack, session, model)[0]
+
+
+def backends_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> list[Backend]:
+    """One for each of `model.replicas`, in their order. It reads the model's secrets, so it blocks."""
     key = stack.model_keys.get(model.name) if model.api_key_env else None
     endpoint = endpoint_of(stack, model.name) if model.deploy else model.sagemaker_endpoint
-    return connect(session, model, api_key=key, sagemaker_endpoint=endpoint)
+    return [connect(session, replica, api_key=key, sagemaker_endpoint=endpoint) for replica in model.replicas]
 
 
 class NoRoom(Exception):

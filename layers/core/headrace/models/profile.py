@@ -9,12 +9,12 @@ import msgspec
 
 from headrace.aws.stack import Stack
 from headrace.backends.check import check, check_id
-from headrace.backends.connect import open_session
 from headrace.backends.protocol import Backend
+from headrace.backends.session import open_session
+from headrace.domain.answers import Answer, read_answer
 from headrace.domain.bodies import outgoing
 from headrace.domain.models import Model
-from headrace.domain.replies import Meaning, NoReply, Reply, Trouble, meaning_of
-from headrace.domain.results import answered
+from headrace.domain.replies import NoReply, Reply, Trouble
 from headrace.models.connect import CHECK_SECONDS, backend_for, borrowed
 from headrace.models.profile_levels import MOST_CONCURRENCY, MOST_PER_PART, Level
 from headrace.models.workloads import Workload
@@ -32,7 +32,7 @@ async def measure(
         for lane in range(model.lanes):
             await lanes.enter_async_context(borrowed(stack, model, lane=lane, calls=model.lane_cap(lane), patience=10))
         # Also the warm-up: a server may load its model on the first call.
-        if trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)):
+        if isinstance(trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)), Trouble):
             return trouble
         left = ends_at - stack.now() - _SPARE_SECONDS
         meter = _Meter(backend, model, workload, min(concurrency, MOST_CONCURRENCY), min(model.timeout, left))
@@ -64,10 +64,10 @@ class _Meter:
         began = time.monotonic()
         reply = await self._backend.send(endpoint, body, check_id(), self._timeout, lambda: self._reading)
         seconds = time.monotonic() - began
-        if isinstance(reply, Reply) and meaning_of(reply) is Meaning.ANSWER and (result := answered("", "", "", reply)):
+        if isinstance(reply, Reply) and isinstance(answer := read_answer(endpoint, reply), Answer):
             level.latencies.append(round(seconds, 4))
-            level.input_tokens += result.tally.input_tokens
-            level.output_tokens += result.tally.output_tokens
+            level.input_tokens += answer.input_tokens
+            level.output_tokens += answer.output_tokens
         else:
             kind = reply.cause if isinstance(reply, NoReply) else f"HTTP {reply.status}"
             level.errors[kind] = level.errors.get(kind, 0) + 1

@@ -14,8 +14,8 @@ from random import Random
 from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.reads import backlogs_of
 from headrace.aws.stack import Stack
-from headrace.backends.connect import open_session
 from headrace.backends.protocol import Backend
+from headrace.backends.session import open_session
 from headrace.batches.wake_workers import wake_for_spare_shards
 from headrace.domain.backlogs import running
 from headrace.domain.leases import LEASE, RENEW_AFTER

@@ -10,12 +10,13 @@ from random import Random
 from headrace.backends.check import check
 from headrace.backends.protocol import Backend
 from headrace.domain import results
+from headrace.domain.answers import Answer, read_answer
 from headrace.domain.backlogs import Backlog
 from headrace.domain.bodies import outgoing
 from headrace.domain.lanes import Endings, Gauges, Health, Lane, Learned
 from headrace.domain.leases import LEASE
 from headrace.domain.models import Model
-from headrace.domain.replies import Meaning, NoReply, Reply, meaning_of
+from headrace.domain.replies import Meaning, NoReply, Reply, Trouble, meaning_of
 from headrace.models.connect import CHECK_SECONDS
 from headrace.telemetry import logger
 from headrace.worker.large_replies import LargeReplies
@@ -194,10 +195,10 @@ class Sender:
             if reply.cause == "timeout" and not job.marks.attempts:
                 self.learn(Endings(timeouts=1), now)
             self._detector.doubt(job, reply, now)
-        elif meaning is Meaning.ANSWER and (answer := results.answered(job.id, job.custom_id, job.request_id, reply)):
+        elif isinstance(answer := read_answer(job.holding.backlog.endpoint, reply), Answer):
             self.learn(Endings(1, now - job.sent_at), now)
             self._detector.answered(job.sent_at, now)
-            self._settle(job, answer)
+            self._settle(job, results.answered(job.id, job.custom_id, job.request_id, answer))
         elif meaning is Meaning.REFUSAL:
             self.errors["refused"] += 1
             self._settle(job, results.refused(job.id, job.custom_id, job.request_id, reply))
@@ -221,7 +222,8 @@ class Sender:
     async def _run_check(self) -> None:
         target, detector = self.target, self._detector
         for _ in range(CHECKS_FOR_A_5XX):
-            trouble = await check(target.backend, target.model, min(target.timeout, CHECK_SECONDS))
+            found = await check(target.backend, target.model, min(target.timeout, CHECK_SECONDS))
+            trouble = found if isinstance(found, Trouble) else None
             if trouble is None or trouble.cause != "server" or detector.paused:
                 break
         was_down, self._check = detector.trouble is not None, None

@@ -1,0 +1,86 @@
+"""What a check asks. It may take after a line, but holds none of its text: any owner may see what the server says."""
+
+from typing import Any
+
+import msgspec
+
+from headrace.backends.streams import Json, json_object
+from headrace.domain.bodies import LIMIT_OF, LIMITS, outgoing
+from headrace.domain.models import Model
+from headrace.domain.replies import Example
+
+PROMPT = "Hello"
+FEW_TOKENS = 16  # the least that some servers take
+
+_CHAT = {"messages": [{"role": "user", "content": PROMPT}]}
+_INPUT = {"input": PROMPT}
+# The usual form comes first.
+_FORMS: dict[str, list[Json]] = {
+    "/v1/chat/completions": [_CHAT],
+    "/v1/completions": [{"prompt": PROMPT}],
+    "/v1/rerank": [{"query": PROMPT, "documents": [PROMPT]}, {"query": PROMPT, "texts": [PROMPT]}],
+    "/v1/score": [{"text_1": PROMPT, "text_2": PROMPT}, {"query": PROMPT, "items": [PROMPT]}],
+}
+# Fields that would ask for more than a few tokens, or that a server refuses when it may write so few.
+_LONGER = frozenset({*LIMITS, "n_predict", "min_tokens", "n", "best_of", "tools", "tool_choice"})
+# In these the names or numbers are the user's own words too, or the value means nothing without its text.
+_WORDED = frozenset(
+    {"tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format", "text.format"}
+    | {"structured_outputs", "json_schema", "guided_json", "guided_regex", "guided_grammar", "grammar", "logit_bias"}
+    | {"metadata", "prediction", "previous_response_id", "chat_template", "tool_calls", "tool_call_id"}
+)
+# Values that belong to a protocol, not to a user.
+_KEYWORDS = frozenset(
+    {"system", "developer", "user", "assistant", "message", "text", "input_text", "image_url", "input_image"}
+    | {"query", "passage", "document", "search_query", "search_document", "classification", "clustering"}
+    | {"float", "base64", "auto", "none", "minimal", "low", "medium", "high", "enabled", "disabled", "flex"}
+    | {"embed", "classify", "token_embed", "token_classify", "NONE", "START", "END", "left", "right"}
+)
+_BLACK_SQUARE = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQAAAACCEkxzAAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+)
+
+
+def questions(model: Model, like: Example) -> list[bytes]:
+    """The cheapest first. Each later one is for a server that refuses those before it."""
+    endpoint = like.endpoint
+    found = [tiny_request(model, endpoint)]
+    found += [_request(model, form, LIMIT_OF.get(endpoint), FEW_TOKENS) for form in _FORMS.get(endpoint, [])]
+    if endpoint == "/v1/responses":
+        found.append(tiny_request(model, endpoint, FEW_TOKENS))
+    if endpoint == "/v1/chat/completions":
+        found.append(_request(model, _CHAT, "max_completion_tokens", FEW_TOKENS))
+    if like.body and (line := json_object(like.body)):
+        form = _without_text(line)
+        limit = next((name for name in LIMITS if form.get(name)), LIMIT_OF.get(endpoint))
+        found += [_request(model, form, limit, FEW_TOKENS), outgoing(msgspec.json.encode(form), endpoint, model)]
+    return list(dict.fromkeys(found))
+
+
+def tiny_request(model: Model, endpoint: str, tokens: int = 1) -> bytes:
+    return _request(model, _FORMS.get(endpoint, [_INPUT])[0], LIMIT_OF.get(endpoint), tokens)
+
+
+def _request(model: Model, form: Json, limit: str | None, tokens: int) -> bytes:
+    """With the model's own defaults and overrides, so that a bad one shows."""
+    fields = {**model.defaults, **form, **model.overrides, "model": model.upstream_name}
+    body = {name: value for name, value in fields.items() if name not in _LONGER}
+    return msgspec.json.encode(body | {limit: tokens} if limit else body)
+
+
+def _without_text(value: Any, name: str = "") -> Any:
+    match value:
+        case dict():
+            kept = (key for key in value if key not in _WORDED and f"{name}.{key}" not in _WORDED)
+            return {key: _without_text(value[key], key) for key in kept if key.isascii() and key.isidentifier()}
+        case [{"role": _} as first, *rest]:  # a conversation, up to the user's first turn
+            turns = [first] if first["role"] == "user" else [first, *rest[:1]]
+            return [_without_text(turn) for turn in turns]
+        case list():  # of texts, of parts, or of tokens, which are text too
+            return [0 if isinstance(item, int | float) else _without_text(item, name) for item in value[:2]]
+        case str() if name in ("url", "image_url", "image"):
+            return _BLACK_SQUARE
+        case str():
+            return value if value in _KEYWORDS else PROMPT
+    return value
