@@ -309,7 +309,7 @@ Resources:
               Resource: !GetAtt StateTable.Arn
             - Effect: Allow
               Action: dynamodb:Query
-              Resource: !GetAtt RegistryTable.Arn
+              Resource: [!GetAtt RegistryTable.Arn, !GetAtt ResultsTable.Arn]  # a retry looks for truncated answers
             - Effect: Allow
               Action: [s3:GetObject, s3:GetObjectVersion]
               Resource: [!Sub "${InputBucket.Arn}/*", !Sub "${DataBucket.Arn}/files/*", !Sub "${DataBucket.Arn}/batches/*"]

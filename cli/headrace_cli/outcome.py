@@ -6,9 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
+from headrace_cli.advice import next_steps
 from headrace_cli.terminal import counted, duration, print_json, printable, say
-from headrace_client import Batch, Headrace, HeadraceError
-from headrace_client.results import Saved, save
+from headrace_client import Batch, Headrace, HeadraceError, Refused
+from headrace_client.results import Cause, Result, Saved, causes, save
 
 FAULTS_SHOWN = 10
 
@@ -19,6 +20,7 @@ def see_through(client: Headrace, batch: Batch, folder: Path | None, *, as_json:
         batch = client.batches.wait(batch)
         # A file that is turned down must not cost the results of an earlier run.
         saved = save(client.batches.results(batch), folder) if folder and batch.in_progress_at else None
+        failures = [] if as_json else _failures(client, batch, saved)
     except KeyboardInterrupt:
         _leave(batch, f"Interrupted; the batch is not cancelled. To come back to it: {command}", 130, as_json)
     except HeadraceError as problem:
@@ -29,8 +31,30 @@ def see_through(client: Headrace, batch: Batch, folder: Path | None, *, as_json:
         print_outcome(batch, saved)
         if batch.request_counts.failed:
             print(f"Why they failed: headrace batches show {batch.id}")
-            print(f"Send them again: headrace batches retry {batch.id}")
+        for line in next_steps(batch, failures):
+            print(line)
     sys.exit(exit_status(batch))
+
+
+def causes_of(client: Headrace, batch: Batch) -> list[Cause]:
+    try:
+        return causes(client.batches.errors(batch))
+    except Refused as problem:  # its error file was deleted, or has expired
+        say(f"The errors cannot be read: {problem}")
+        return []
+
+
+def _failures(client: Headrace, batch: Batch, saved: Saved | None) -> list[Cause]:
+    if saved is None:
+        return causes_of(client, batch)
+    with Path(saved.errors).open("rb") as errors:
+        return causes(Result(text, True) for text in errors)
+
+
+def counts_in_words(batch: Batch) -> str:
+    counts = batch.request_counts
+    cut = f" ({batch.truncated_requests:,} cut at the token limit)" if batch.truncated_requests else ""
+    return f"{counts.completed:,} answered{cut}, {counts.failed:,} failed"
 
 
 def say_warnings(batch: Batch) -> None:
@@ -56,9 +80,8 @@ def outcome_json(batch: Batch, saved: Saved | None) -> dict[str, object]:
 
 
 def print_outcome(batch: Batch, saved: Saved | None) -> None:
-    counts = batch.request_counts
     ended_at = batch.completed_at or batch.failed_at or batch.expired_at or batch.cancelled_at or batch.created_at
-    tally = f": {counts.completed:,} answered, {counts.failed:,} failed" if counts.total else ""
+    tally = f": {counts_in_words(batch)}" if batch.request_counts.total else ""
     print(f"{batch.id} {batch.status} after {duration(ended_at - batch.created_at)}{tally}.")
     faults = batch.errors.data if batch.errors else []
     for fault in faults[:FAULTS_SHOWN]:

@@ -61,9 +61,15 @@ class Batches:
         """Stop it. Its finished results are kept."""
         return _batch(self._connection.post(f"{_path(batch)}/cancel", {}))
 
-    def retry(self, batch: Batch | str) -> Batch:
-        """Start a new batch of an ended batch's failed lines."""
-        return _batch(self._connection.post(f"{_path(batch)}/retry", {}))
+    def retry(
+        self, batch: Batch | str, *, truncated: bool = False, overrides: Mapping[str, object] | None = None
+    ) -> Batch:
+        """Start a new batch of an ended batch's failed lines, and with `truncated` of those whose answers were cut.
+
+        `overrides` are body fields to set on each. None removes one.
+        """
+        body = {"truncated": truncated, "overrides": dict(overrides or {})}
+        return _batch(self._connection.post(f"{_path(batch)}/retry", body))
 
     def retries(self, batch: Batch | str) -> list[Batch]:
         """Its retries and theirs, oldest first."""
@@ -90,8 +96,9 @@ class Batches:
     def results(self, batch: Batch | str, *, with_retries: bool = False) -> Iterator[Result]:
         """Answers and errors together, in input order. Until its files are published, the results so far."""
         batch = self._known(batch)
-        if with_retries:
-            return merged(self.results(batch), chain.from_iterable(map(self.results, self.retries(batch))))
+        if with_retries and batch.retries:
+            retried = chain.from_iterable(map(self.results, self.retries(batch)))
+            return merged(self.results(batch), retried, batch.endpoint)
         if not _is_published(batch):
             return (Result(text, not is_answer(text)) for text in self._so_far(batch))
         answers = (Result(text, False) for text in self._files.lines(batch.output_file_id))

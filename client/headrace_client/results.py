@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from headrace.domain.results import is_truncated
 from headrace_client.errors import HeadraceError, UsageError
 
 MAX_CAUSES = 200  # further ones are counted by their code alone
+_FAILED, _TRUNCATED, _WHOLE = range(3)
 
 
 class _Response(msgspec.Struct):
@@ -72,24 +74,29 @@ def is_answer(text: bytes) -> bool:
     return not (isinstance(body, _Fields) and body.error and len(body.choices) <= len("null"))
 
 
-def merged(first: Iterable[Result], retried: Iterable[Result]) -> Iterator[Result]:
-    """Each error of `first` gives way to its request's first answer among `retried`, or else to its last error."""
+def merged(first: Iterable[Result], retried: Iterable[Result], endpoint: str) -> Iterator[Result]:
+    """For each request its first whole answer, or else its last truncated one, or else its last error."""
+
+    def rank(result: Result) -> int:
+        return _FAILED if result.failed else _TRUNCATED if is_truncated(endpoint, result.text) else _WHOLE
+
     with closing(sqlite3.connect("")) as store:  # a temporary file, so that memory stays flat
-        store.execute("CREATE TABLE retried (custom_id BLOB UNIQUE, text BLOB, failed INTEGER)")
+        store.execute("CREATE TABLE retried (custom_id BLOB UNIQUE, text BLOB, rank INTEGER)")
         store.executemany(
-            "INSERT INTO retried VALUES (?, ?, ?) "
-            "ON CONFLICT (custom_id) DO UPDATE SET text = excluded.text, failed = excluded.failed WHERE failed",
-            ((_key(result), *result) for result in retried),
+            "INSERT INTO retried VALUES (?, ?, ?) ON CONFLICT (custom_id) "
+            "DO UPDATE SET text = excluded.text, rank = excluded.rank WHERE rank <= excluded.rank AND rank < ?",
+            ((_key(result), result.text, rank(result), _WHOLE) for result in retried),
         )
         for result in first:
-            key = (_key(result),) if result.failed else None
-            if key and (later := store.execute("SELECT text, failed FROM retried WHERE custom_id = ?", key).fetchone()):
+            key = (_key(result),)
+            if later := store.execute("SELECT text, rank FROM retried WHERE custom_id = ?", key).fetchone():
                 store.execute("DELETE FROM retried WHERE custom_id = ?", key)
-                result = Result(later[0], bool(later[1]))
+                if rank(result) <= min(later[1], _TRUNCATED):
+                    result = Result(later[0], later[1] == _FAILED)
             yield result
         # What a failed batch never reached has no place in it, and comes last.
-        for text, failed in store.execute("SELECT text, failed FROM retried ORDER BY rowid"):
-            yield Result(text, bool(failed))
+        for text, last in store.execute("SELECT text, rank FROM retried ORDER BY rowid"):
+            yield Result(text, last == _FAILED)
 
 
 def _key(result: Result) -> bytes | None:
@@ -118,7 +125,7 @@ def causes(errors: Iterable[Result]) -> list[Cause]:
 
 
 def _complaint(line: _Line) -> tuple[str, str]:
-    if line.response is None:
+    if line.error or line.response is None:
         error = line.error or {}
         return error.get("code", ""), error.get("message", "")
     said = json.loads(bytes(line.response.body))

@@ -190,6 +190,24 @@ def test_a_retry_is_a_new_batch_linked_to_its_parent(stack, client, http):
     assert client.batches.retrieve(batch_id).retries == [plain["id"], keyed["id"]]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ('{"stream": true}', "cannot stream"),
+        ('{"seed": NaN}', "NaN"),
+        ('{"extra_body": {}}', "by themselves"),
+        (json.dumps({"stop": "x" * 40_000}), "over 32,768 bytes"),
+        ("[]", "object"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_overrides_that_cannot_work_are_refused(stack, client, http, overrides, words):
+    start(stack, batch_id := create(client))
+    expire(stack, batch_id)
+    error = http.post(f"/batches/{batch_id}/retry", content=f'{{"overrides": {overrides}}}').json()["error"]
+    assert (error["param"], words in error["message"]) == ("overrides", True)
+
+
 def test_models_are_listed_without_their_addresses(stack, client, http):
     register(stack, "org/model:7b")
     assert client.models.list().data == [client.models.retrieve("org/model:7b")]

@@ -5,9 +5,10 @@ import pytest
 
 from headrace.batches import lifecycle
 from headrace.batches.assemble import assemble
-from headrace.batches.create import CannotRetry, new_retry, open_batch
+from headrace.batches.create import open_batch
 from headrace.batches.notify import announce
 from headrace.batches.read_results import results_page
+from headrace.batches.retry import CannotRetry, new_retry
 from headrace.domain.files import File
 from headrace.domain.results import place_of
 from headrace.domain.shards import Shard, shard_id

@@ -8,9 +8,16 @@ from headrace.domain.results import answered, refused, unanswered
 from headrace_client import HeadraceError
 from headrace_client.results import MAX_CAUSES, Result, causes, merged, save
 
+CHAT = "/v1/chat/completions"
+
 
 def answer(custom_id, attempt="first"):
     return Result(answered(attempt, custom_id, "", Answer(200, b'{"n":1.10}')).text, False)
+
+
+def cut(custom_id, attempt="first"):
+    body = b'{"choices":[{"message":{"content":"Cut sho"},"finish_reason":"length"}]}'
+    return Result(answered(attempt, custom_id, "", Answer(200, body)).text, False)
 
 
 def error(custom_id, attempt="first"):
@@ -24,16 +31,30 @@ def refusal(body):
 def test_a_retrys_answer_takes_the_place_of_the_error():
     first = [error("a"), answer("b"), error(None), error("c"), error("d")]
     retried = [error("a", "2"), answer("c", "2"), answer("a", "3"), answer("c", "3")]
-    assert list(merged(first, retried)) == [answer("a", "3"), answer("b"), error(None), answer("c", "2"), error("d")]
+    assert list(merged(first, retried, CHAT)) == [
+        answer("a", "3"),
+        answer("b"),
+        error(None),
+        answer("c", "2"),
+        error("d"),
+    ]
 
 
 def test_a_later_error_replaces_an_error_but_never_an_answer():
     retried = [answer("a", "2"), error("b", "2"), error("a", "3"), error("b", "3")]
-    assert list(merged([error("a"), error("b")], retried)) == [answer("a", "2"), error("b", "3")]
+    assert list(merged([error("a"), error("b")], retried, CHAT)) == [answer("a", "2"), error("b", "3")]
+
+
+def test_a_whole_answer_beats_a_truncated_one_which_beats_an_error():
+    first = [cut("a"), cut("b"), cut("c"), answer("d"), error("e")]
+    second = [answer("a", "2"), error("b", "2"), cut("c", "2"), cut("d", "2"), cut("e", "2")]
+    third = [cut("a", "3"), cut("c", "3"), error("e", "3")]
+    expected = [answer("a", "2"), cut("b"), cut("c", "3"), answer("d"), cut("e", "2")]
+    assert list(merged(first, second + third, CHAT)) == expected
 
 
 def test_what_only_a_retry_reached_is_kept():
-    assert list(merged([answer("b")], [answer("a", "2")])) == [answer("b"), answer("a", "2")]
+    assert list(merged([answer("b")], [answer("a", "2")], CHAT)) == [answer("b"), answer("a", "2")]
 
 
 def test_errors_that_differ_only_in_numbers_are_one_cause():

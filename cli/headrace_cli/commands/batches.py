@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace_cli.terminal import AsJson, local_time, print_json, print_table, printable, say
+from headrace_cli.options import BodyFields, read_body_fields
+from headrace_cli.terminal import AsJson, local_time, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from headrace_client import Batch
@@ -55,15 +56,13 @@ def _age(timestamp: int) -> str:
 @app.command()
 def show(batch_id: BatchId, as_json: AsJson = False) -> None:
     """Show a batch, why its lines failed, and where its logs are."""
-    from headrace_client import Headrace, Refused, results
+    from headrace_cli.advice import next_steps
+    from headrace_cli.outcome import causes_of
+    from headrace_client import Headrace
 
     with Headrace() as client:
         batch = client.batches.retrieve(batch_id)
-        try:
-            causes = results.causes(client.batches.errors(batch))
-        except Refused as problem:  # its error file was deleted, or has expired
-            say(f"The errors cannot be read: {problem}")
-            causes = []
+        causes = causes_of(client, batch)
     if as_json:
         print_json(batch.model_dump() | {"causes": [asdict(cause) for cause in causes]})
         return
@@ -80,9 +79,12 @@ def show(batch_id: BatchId, as_json: AsJson = False) -> None:
         print_table(("LINES", "CAUSE", "SAMPLE", "MESSAGE"), rows)
     if len(causes) > CAUSES_SHOWN:
         print(f"and {len(causes) - CAUSES_SHOWN} rarer causes, which --json lists")
+    if steps := next_steps(batch, causes):
+        print("", *steps, sep="\n")
 
 
 def _facts(batch: "Batch") -> dict[str, str | None]:
+    from headrace_cli.outcome import counts_in_words
     from headrace_client.progress import pace
 
     counts, usage, progress = batch.request_counts, batch.usage, batch.progress
@@ -93,7 +95,7 @@ def _facts(batch: "Batch") -> dict[str, str | None]:
         "Waiting for": progress.waiting_for if progress else None,
         "Model": batch.model,
         "Endpoint": batch.endpoint,
-        "Requests": f"{counts.total:,}: {counts.completed:,} answered, {counts.failed:,} failed",
+        "Requests": f"{counts.total:,}: {counts_in_words(batch)}",
         "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
         "Created": local_time(batch.created_at),
         "Deadline": local_time(batch.expires_at) if progress else None,
@@ -171,12 +173,20 @@ def cancel(batch_id: BatchId, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def retry(batch_id: BatchId, as_json: AsJson = False) -> None:
+def retry(
+    batch_id: BatchId,
+    truncated: Annotated[bool, typer.Option("--truncated", help="Also those cut at the token limit.")] = False,
+    fields: BodyFields = None,
+    as_json: AsJson = False,
+) -> None:
     """Start a new batch of an ended batch's failed lines."""
+    from headrace_cli.outcome import say_warnings
     from headrace_client import Headrace
 
+    overrides = read_body_fields(fields)
     with Headrace() as client:
-        batch = client.batches.retry(batch_id)
+        batch = client.batches.retry(batch_id, truncated=truncated, overrides=overrides)
+    say_warnings(batch)
     if as_json:
         print_json(batch.model_dump())
     else:

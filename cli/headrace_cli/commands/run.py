@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli.commands.validate import DefaultModel, Endpoint
-from headrace_cli.problems import Problem
+from headrace_cli.options import DefaultModel, Endpoint, read_pairs
 from headrace_cli.terminal import AsJson, say
 
 
@@ -35,7 +34,7 @@ def run(
     from headrace_cli import outcome
     from headrace_client import Headrace, results
 
-    labels = _read_metadata(metadata or [])
+    labels = read_pairs("--metadata", metadata, "team=search")
     with Headrace() as client:
         results.prepare(output)
         batch = client.submit(
@@ -49,10 +48,3 @@ def run(
         say(f"Started {batch.id}")
         outcome.say_warnings(batch)
         outcome.see_through(client, batch, output, as_json=as_json)
-
-
-def _read_metadata(given: list[str]) -> dict[str, str]:
-    for each in given:
-        if not all(each.partition("=")[:2]) or each != each.encode(errors="replace").decode():
-            raise Problem(f'--metadata "{each}" is not NAME=VALUE. Write it as in team=search.', 2)
-    return dict(each.split("=", 1) for each in given)

@@ -6,11 +6,9 @@ from typing import Annotated
 
 import typer
 
+from headrace_cli.options import DefaultModel, Endpoint
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import AsJson, counted, print_json, printable
-
-DefaultModel = Annotated[str | None, typer.Option("--model", metavar="NAME", help="For lines that name no model.")]
-Endpoint = Annotated[str | None, typer.Option("--endpoint", metavar="URL", help="By default the first line's url.")]
 
 
 def validate(

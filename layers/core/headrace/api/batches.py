@@ -14,10 +14,11 @@ from headrace.api.replies import JSON, inline
 from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
 from headrace.batches import lifecycle
-from headrace.batches.create import Options, Retry, new_batch, new_retry
+from headrace.batches.create import Options, new_batch
 from headrace.batches.lenient_options import LENIENT, unknown_fields, with_lenient
 from headrace.batches.progress import Survey, describe
 from headrace.batches.read_results import results_page
+from headrace.batches.retry import Retry, checked_overrides, new_retry
 from headrace.domain.batch_view import BatchObject
 from headrace.domain.batches import Batch, window_seconds
 from headrace.domain.faults import quoted
@@ -58,9 +59,9 @@ class Opening(Shape):
         return unknown_fields(list(self.model_extra or {}), list(type(self).model_fields))
 
     def parameters(self) -> dict[str, Any]:
-        """What a repeat of the call must repeat. An optional field counts only if given, as stored receipts expect."""
-        ignored = {"idempotency_key", *(self.model_extra or {})}
-        return self.model_dump(exclude=ignored | (LENIENT.keys() - self.model_fields_set))
+        """What a repeat of the call must repeat. Later fields count only if given, to match older receipts."""
+        ignored, later = {"idempotency_key", *(self.model_extra or {})}, {*LENIENT, "truncated", "overrides"}
+        return self.model_dump(exclude=ignored | (later - self.model_fields_set))
 
 
 class NewBatch(Opening):
@@ -78,6 +79,10 @@ class NewBatch(Opening):
 
 class NewRetry(Opening):
     completion_window: Window | None = None
+    truncated: bool | None = Field(default=None, description="Ask again for the answers that were cut, too.")
+    overrides: Annotated[dict[str, Any], AfterValidator(checked_overrides)] | None = Field(
+        default=None, description="Body fields to set on every line. null removes one.", examples=[{"max_tokens": 200}]
+    )
     idempotency_key: str | None = None
 
 
@@ -146,9 +151,9 @@ def cancel_batch(call: Call, batch_id: str) -> BatchObject:
 
 @routes.add("POST", "/batches/<batch_id>/retry", idempotent=True)
 def retry_batch(call: Call, batch_id: str, body: NewRetry) -> BatchObject:
-    """Start a new batch of the lines in an ended batch's error file."""
+    """Start a new batch of the lines in an ended batch's error file, perhaps with changes."""
     stack, parent = call.stack, call.find(Batch, batch_id)
-    retry = Retry(completion_window=body.completion_window, warnings=tuple(body.warnings()))
+    retry = Retry(body.completion_window, bool(body.truncated), body.overrides or {}, tuple(body.warnings()))
     parameters = {"retry_of": parent.id, **body.parameters()}
     batch = open_once(call, body.idempotency_key, parameters, lambda new_id: new_retry(stack, new_id, parent, retry))
     return describe(stack, batch)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from headrace.api.shapes import Shape
 from headrace.aws.clients import Busy, code_of
 from headrace.aws.s3 import Gone
-from headrace.batches.create import CannotRetry
+from headrace.batches.retry import CannotRetry
 from headrace.domain.batches import CannotCancel
 from headrace.domain.faults import quoted
 from headrace.domain.owners import TooManyBatches

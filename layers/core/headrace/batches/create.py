@@ -25,46 +25,8 @@ class Options:
         return replace(self, warnings=self.warnings + sentences)
 
 
-@dataclass(frozen=True)
-class Retry:
-    """How a retry differs from its parent."""
-
-    completion_window: str | None = None
-    warnings: tuple[str, ...] = ()
-
-
-PLAIN = Retry()
-
-
-class CannotRetry(Exception):
-    pass
-
-
 def new_batch(stack: Stack, batch_id: str, file: File, options: Options) -> Batch:
-    return _batch(stack, batch_id, file.owner, (file.id, file.location, file.size), options)
-
-
-def new_retry(stack: Stack, batch_id: str, parent: Batch, retry: Retry = PLAIN) -> Batch:
-    """A batch of the lines that `parent` did not answer."""
-    if not parent.ended:
-        raise CannotRetry(f"Batch {parent.id} is still {parent.status}. Wait for it to end, or cancel it.")
-    if parent.split_at is None or parent.plan is None:
-        raise CannotRetry(f"Batch {parent.id} ended before its file had passed validation. Submit the file again.")
-    if parent.tally.completed == parent.plan.requests:
-        raise CannotRetry(f"Batch {parent.id} has no failed lines, so there is nothing to retry.")
-    options = Options(
-        endpoint=parent.endpoint,
-        completion_window=retry.completion_window or parent.completion_window,
-        metadata=parent.metadata,
-        skip_invalid=parent.skip_invalid,
-        output_seconds=parent.output_seconds,
-        lines=parent.line_options,
-        warnings=retry.warnings,
-    )
-    size = parent.input_size * (parent.plan.requests - parent.tally.completed) // parent.plan.requests
-    batch = _batch(stack, batch_id, parent.owner, (parent.input_file_id, parent.input, size), options)
-    batch.retry_of = parent.id
-    return batch
+    return batch_of(stack, batch_id, file.owner, (file.id, file.location, file.size), options)
 
 
 def open_batch(stack: Stack, batch: Batch) -> Batch:
@@ -86,7 +48,7 @@ def start_execution(stack: Stack, batch: Batch) -> None:
     stack.batch_machine.start(batch.execution_name, {"batch_id": batch.id, "run": batch.run})
 
 
-def _batch(stack: Stack, batch_id: str, owner: str, source: tuple[str, Location, int], options: Options) -> Batch:
+def batch_of(stack: Stack, batch_id: str, owner: str, source: tuple[str, Location, int], options: Options) -> Batch:
     now, retention = stack.now(), stack.settings.retention_seconds
     file_id, location, size = source
     return Batch(

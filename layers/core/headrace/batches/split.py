@@ -9,7 +9,7 @@ from itertools import chain
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
-from headrace.batches.retry_input import unanswered_lines
+from headrace.batches.retry_input import lines_to_retry
 from headrace.batches.steps import change_batch
 from headrace.domain.batches import Batch
 from headrace.domain.faults import MAX_FAULTS, Fault, Unreadable
@@ -85,7 +85,7 @@ class _Pass:
 
     def _source(self) -> Callable[[int], Iterator[bytes]]:
         if self._batch.retry_of:
-            return partial(unanswered_lines, self._stack, self._batch.retry_of)
+            return partial(lines_to_retry, self._stack, self._batch.retry_of, truncated=self._batch.retry_truncated)
         return partial(self._stack.objects.stream, self._batch.input, self._batch.input_size)
 
     def _remember_earlier_cuts(self) -> None:

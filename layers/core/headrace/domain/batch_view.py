@@ -74,6 +74,7 @@ class BatchObject(BaseModel):
     cancelling_at: int | None = None
     cancelled_at: int | None = None
     request_counts: RequestCounts
+    truncated_requests: int = Field(default=0, description="Of the completed, those cut at their token limit.")
     usage: Usage
     metadata: dict[str, str] | None
     on_invalid_line: Literal["fail", "skip"]
@@ -104,6 +105,7 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
             completed=tally.completed,
             failed=tally.failed,
         ),
+        truncated_requests=tally.truncated,
         usage=Usage(
             input_tokens=tally.input_tokens,
             input_tokens_details=InputTokensDetails(cached_tokens=tally.cached_tokens),

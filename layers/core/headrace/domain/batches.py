@@ -80,6 +80,7 @@ class Batch(Record):
     line_options: LineOptions = field(default_factory=LineOptions)
     warnings: list[str] = field(default_factory=list)  # about its options, for its owner
     retry_of: str | None = None  # then the lines come from that batch's shards, not from `input`
+    retry_truncated: bool = False  # and those whose answers were cut at the token limit are among them
     retries: list[str] = field(default_factory=list)
 
     status: Status = "validating"

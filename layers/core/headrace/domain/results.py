@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from headrace.domain.answers import Answer, read_json
+from headrace.domain.answers import Answer, read_answer, read_json
 from headrace.domain.replies import LARGEST_REPLY, Reply
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -71,6 +71,22 @@ def answered(line_id: str, custom_id: str, request_id: str, answer: Answer) -> R
         cache_reports=int(answer.cached_tokens is not None),
     )
     return Result(text, tally)
+
+
+class _Response(msgspec.Struct):
+    status_code: int
+    body: msgspec.Raw
+
+
+class _OutputLine(msgspec.Struct):
+    response: _Response
+
+
+def is_truncated(endpoint: str, text: bytes) -> bool:
+    """Whether a line of the output file holds an answer that was cut at its token limit."""
+    response = msgspec.json.decode(text, type=_OutputLine).response
+    answer = read_answer(endpoint, Reply(response.status_code, bytes(response.body)))
+    return isinstance(answer, Answer) and answer.truncated
 
 
 def refused(line_id: str, custom_id: str, request_id: str, reply: Reply) -> Result:

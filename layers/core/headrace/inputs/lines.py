@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Raw
 
 from headrace.domain.faults import Fault, Unreadable, quoted
-from headrace.domain.line_options import LineOptions
+from headrace.domain.line_options import LineOptions, without_displaced
 from headrace.domain.models import ENDPOINTS
 from headrace.inputs import syntax
 from headrace.inputs.syntax import Fields, decode_fields, decode_string, encode_fields, kind
@@ -174,6 +174,10 @@ def _body(text: bytes, fields: Fields, endpoint: str, options: LineOptions) -> t
             if extra is not None and bytes(extra) != b"null":
                 body |= _object(bytes(extra), "extra_body")  # it wins, as in the OpenAI SDK
                 _refuse_repeats(bytes(extra), "extra_body.")
+        written = encode_fields(body)
+    if options.overrides:
+        body = without_displaced(body, options.overrides)
+        body |= {name: Raw(value) for name, value in options.overrides.items() if value != "null"}
         written = encode_fields(body)
 
     model = _model(fields, body, options.model)
