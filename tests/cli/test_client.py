@@ -6,7 +6,6 @@ from http.client import HTTPConnection, IncompleteRead
 import httpx
 import pytest
 
-from headrace_cli.proxy.bodies import BadBody, read_form
 from headrace_cli.proxy.server import Proxy
 from tests.support.scripted_http import API, broken_after, redirect, scripted
 
@@ -59,13 +58,3 @@ def test_the_proxy_answers_502_for_an_unreachable_api(proxy_of):
 def test_the_proxy_reaches_nothing_but_the_api(proxy_of, path):
     get, sent = proxy_of()
     assert (get(path)[0], sent) == (404, [])
-
-
-def test_a_form_is_read_in_pieces_of_any_size_but_only_whole(tmp_path):
-    request = httpx.Request("POST", API, data={"purpose": "batch"}, files={"file": ("ü.jsonl", b"a\r\n--b\r\n")})
-    kind, body = request.headers["Content-Type"], request.read()
-    form = read_form(kind, (body[n : n + 1] for n in range(len(body))), tmp_path / "file")
-    assert (form.filename, form.fields) == ("ü.jsonl", {"purpose": "batch"})
-    assert (tmp_path / "file").read_bytes() == b"a\r\n--b\r\n"
-    with pytest.raises(BadBody):
-        read_form(kind, [body[:-20]], tmp_path / "file")

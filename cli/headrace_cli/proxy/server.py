@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections import deque
+import socket
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 from tempfile import TemporaryDirectory
 
+import h11
 import httpx
 
-from headrace_cli.proxy.bodies import BadBody, Form, declared_length, pieces, read_form
+from headrace.inputs.forms import BadForm, Form, read_form
+from headrace_cli.proxy.caller import Caller
 from headrace_cli.terminal import say
 from headrace_client.connection import Connection, Refused, unreachable
 from headrace_client.errors import HeadraceError
@@ -33,10 +35,10 @@ _HOP_BY_HOP = frozenset(
     )
 )
 _NOT_FORWARDED = _HOP_BY_HOP | {"content-length", "expect", "host"}
-_NOT_RELAYED = _HOP_BY_HOP | {"date", "server"}
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
     def __init__(self, http: httpx.Client, upstream: str, port: int, spool: Path) -> None:
@@ -45,7 +47,7 @@ class Proxy(ThreadingHTTPServer):
 
     @property
     def base_url(self) -> str:
-        return f"http://127.0.0.1:{self.server_port}/v1"
+        return f"http://127.0.0.1:{self.server_address[1]}/v1"
 
 
 class _Declined(Exception):
@@ -54,76 +56,72 @@ class _Declined(Exception):
         self.status, self.code = status, code
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(BaseRequestHandler):
     server: Proxy
-    protocol_version = "HTTP/1.1"
-    timeout = 600
-    disable_nagle_algorithm = True
 
     def handle(self) -> None:
+        self.request.settimeout(600)
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        caller = Caller(self.request)
         # Once a reply has begun, hanging up is the only way to say that it is not whole.
-        with suppress(OSError, httpx.HTTPError):
-            super().handle()
+        with suppress(OSError, httpx.HTTPError, h11.LocalProtocolError):
+            try:
+                while request := caller.next_request():
+                    response = self._answer_or_error(request, caller.body())
+                    say(f"{request.method.decode()} {request.target.decode()} {response.status_code}")
+                    _relay(response, caller)
+            except h11.RemoteProtocolError:
+                _relay(_error(400, "The request is not well-formed HTTP, or it ended early."), caller)
 
-    def _serve(self) -> None:
-        body: Iterator[bytes] = iter(())
+    def _answer_or_error(self, request: h11.Request, body: Iterator[bytes]) -> httpx.Response:
         try:
-            length = declared_length(self.headers)
-            body = pieces(self.rfile, length)
-            response = self._answer(body, length)
+            return self._answer(request, body)
         except _Declined as declined:
-            response = _error(declined.status, str(declined), declined.code)
-        except BadBody as fault:
-            response, self.close_connection = _error(400, str(fault)), True
+            return _error(declined.status, str(declined), declined.code)
+        except BadForm as fault:
+            return _error(400, str(fault), "invalid_form")
         except Refused as refusal:
             ours = "Authorization" in refusal.response.request.headers
-            response = _as_sent(refusal.response) if ours else _error(502, str(refusal))
+            return _as_sent(refusal.response) if ours else _error(502, str(refusal))
         except HeadraceError as problem:
-            response = _error(502, f"headrace proxy: {problem}")
+            return _error(502, f"headrace proxy: {problem}")
         except OSError as error:
-            response = _error(500, f"headrace proxy cannot hold the file: {error.strerror or error}. Check TMPDIR.")
-        with closing(response):
-            with suppress(BadBody):
-                deque(body, 0)  # a client that is still sending would see a reset in place of the reply
-            self._relay(response)
+            return _error(500, f"headrace proxy cannot hold the file: {error.strerror or error}. Check TMPDIR.")
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve
-
-    def _answer(self, body: Iterator[bytes], length: int | None) -> httpx.Response:
-        path, mark, query = self.path.partition("?")
+    def _answer(self, request: h11.Request, body: Iterator[bytes]) -> httpx.Response:
+        method, headers = request.method.decode(), httpx.Headers(request.headers.raw_items())
+        path, mark, query = request.target.decode().partition("?")
         # No dot segments, which would lead out from under the API's own path.
-        if not re.fullmatch(r"/v1(/(?!(\.|%2[eE]){1,2}(/|$))[!-.0-~]*)+", path) or not query.isascii():
+        if not re.fullmatch(r"/v1(/(?!(\.|%2[eE]){1,2}(/|$))[!-.0-~]*)+", path):
             raise _Declined(404, f"There is no such route. Use {self.server.base_url} as the base URL.")
-        scheme, _, key = self.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (key := key.strip()) or not (key.isascii() and key.isprintable()):
+        scheme, _, key = headers.get("Authorization", "").partition(" ")
+        key = (key if scheme.lower() == "bearer" else headers.get("api-key", "")).strip()
+        if not (key and key.isascii() and key.isprintable()):
             raise _Declined(401, "Send your own key, as Authorization: Bearer KEY.", "invalid_api_key")
-        if (self.command, path) == ("POST", "/v1/files") and (length is None or length > DIRECT_BYTES):
-            return self._upload(Connection(self.server.http, self.server.upstream, key), body)
-        return self._forward(path.removeprefix("/v1") + mark + query, body)
+        is_large = "Transfer-Encoding" in headers or int(headers.get("Content-Length", 0)) > DIRECT_BYTES
+        if (method, path) == ("POST", "/v1/files") and is_large:
+            return self._upload(key, headers.get("Content-Type", ""), body)
+        return self._forward(method, path.removeprefix("/v1") + mark + query, headers, body)
 
-    def _upload(self, connection: Connection, body: Iterator[bytes]) -> httpx.Response:
+    def _upload(self, key: str, content_type: str, body: Iterator[bytes]) -> httpx.Response:
+        connection = Connection(self.server.http, self.server.upstream, key)
         connection.get("/models")  # only a valid key may fill the disk
         with TemporaryDirectory(dir=self.server.spool) as folder:
-            form = read_form(self.headers.get("Content-Type", ""), body, path := Path(folder, "file"))
+            with (path := Path(folder, "file")).open("wb") as file:
+                form = read_form(content_type, body, "file", file)
             return _json(200, upload_file(connection, path, _upload_fields(form), lambda _: None))
 
-    def _forward(self, target: str, body: Iterator[bytes]) -> httpx.Response:
+    def _forward(self, method: str, target: str, given: httpx.Headers, body: Iterator[bytes]) -> httpx.Response:
         content = bytearray()
         for piece in body:
             content += piece
             if len(content) > BODY_BYTES:
                 raise _Declined(413, "Only files.create takes a body of this size. Send parts of up to 4 MiB.")
         http, url = self.server.http, self.server.upstream + target
-        headers = [
-            (name.encode("latin-1"), value.encode("latin-1"))
-            for name, value in self.headers.items()
-            if name.lower() not in _NOT_FORWARDED
-        ]
+        headers = [(name, value) for name, value in given.raw if name.decode().lower() not in _NOT_FORWARDED]
         try:
-            response = http.send(
-                http.build_request(self.command, url, headers=headers, content=bytes(content)), stream=True
-            )
-            if self.command == "GET" and response.has_redirect_location:
+            response = http.send(http.build_request(method, url, headers=headers, content=bytes(content)), stream=True)
+            if method == "GET" and response.has_redirect_location:
                 response.close()
                 url = str(response.url.join(response.headers["location"]))
                 wanted = [(name, value) for name, value in headers if name.lower() == b"range"]
@@ -134,38 +132,21 @@ class _Handler(BaseHTTPRequestHandler):
             raise _Declined(400, f"{error}.") from error
         return response
 
-    def _relay(self, response: httpx.Response) -> None:
-        self.send_response(response.status_code)
-        for name, value in response.headers.raw:
-            if name.decode().lower() not in _NOT_RELAYED:
-                self.send_header(name.decode(), value.decode("latin-1"))
-        has_body = self.command != "HEAD" and response.status_code not in (204, 304)
-        chunked = has_body and "content-length" not in response.headers
-        if chunked:
-            self.send_header("Transfer-Encoding", "chunked")
-        if self.close_connection:
-            self.send_header("Connection", "close")
-        self.end_headers()
-        for piece in filter(None, response.iter_raw() if has_body else ()):
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece) if chunked else piece)
-        if chunked:
-            self.wfile.write(b"0\r\n\r\n")
 
-    def log_message(self, format: str, *args: object) -> None:
-        say(format % args)
-
-    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        say(f"{self.requestline.rpartition(' ')[0]} {code}")
+def _relay(response: httpx.Response, caller: Caller) -> None:
+    headers = [(name, value) for name, value in response.headers.raw if name.decode().lower() not in _HOP_BY_HOP]
+    with closing(response):
+        caller.reply(response.status_code, headers, response.iter_raw())
 
 
 def _upload_fields(form: Form) -> dict[str, object]:
     """The API judges them, so that its messages are the same for a file of any size."""
-    fields: dict[str, object] = {"filename": form.filename, "purpose": form.fields.get("purpose")}
-    anchor, seconds = (form.fields.get(f"expires_after[{name}]") for name in ("anchor", "seconds"))
-    if anchor or seconds:
-        number = int(seconds) if seconds and re.fullmatch(r"[0-9]{1,18}", seconds) else seconds
-        fields["expires_after"] = {"anchor": anchor, "seconds": number}
-    return fields
+    if form.filename is None:
+        raise _Declined(400, "file is missing.", "missing_required_parameter")
+    expiry = form.fields.get("expires_after")
+    if isinstance(expiry, dict) and re.fullmatch(r"[0-9]{1,18}", expiry.get("seconds", "")):
+        expiry = expiry | {"seconds": int(expiry["seconds"])}  # a form has only text
+    return {"filename": form.filename, "purpose": form.fields.get("purpose"), "expires_after": expiry}
 
 
 def _error(status: int, message: str, code: str | None = None) -> httpx.Response:

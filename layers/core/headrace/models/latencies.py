@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, quantiles
 
 from headrace.domain.replies import Trouble
 
@@ -23,11 +23,7 @@ class Round:
 
 def summarize(seconds: Iterable[float]) -> dict[str, float | None]:
     """The mean and the percentiles, each None where no call was answered."""
-    ordered = sorted(seconds)
-    summary = {"mean": round(fmean(ordered), 4) if ordered else None}
-    return summary | {f"p{rank}": round(_percentile(ordered, rank), 4) if ordered else None for rank in PERCENTILES}
-
-
-def _percentile(ordered: list[float], rank: int) -> float:
-    below, part = divmod((len(ordered) - 1) * rank, 100)
-    return ordered[below] + (ordered[below + 1] - ordered[below]) * part / 100 if part else ordered[below]
+    if not (times := list(seconds)):
+        return dict.fromkeys(["mean", *(f"p{rank}" for rank in PERCENTILES)])
+    cuts = quantiles(times * 2 if len(times) == 1 else times, n=100, method="inclusive")  # it needs two points
+    return {"mean": round(fmean(times), 4), **{f"p{rank}": round(cuts[rank - 1], 4) for rank in PERCENTILES}}
