@@ -6,11 +6,12 @@ SAM := .venv/sam/bin/sam
 RUNTIME := .venv/runtime/bin/python
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate $(LOCK_OPTIONS)
 ANYWHERE := --universal --python-version 3.11
+FAST_TESTS := domain inputs worker aws backends models client cli test_template.py
 
 export SAM_CLI_TELEMETRY := 0
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo dev test lint format build check-artifacts check-wheel bench smoke lock
+.PHONY: help setup demo dev test test-fast lint format build check-artifacts check-wheel bench smoke lock
 .DELETE_ON_ERROR:
 
 help:  ## List the targets
@@ -25,6 +26,9 @@ dev: .venv/.dev  ## Install the tools for tests and lint too
 
 test: dev  ## Run the tests
 	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS)
+
+test-fast: dev  ## Run the quick tests, in under a minute
+	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS) $(addprefix tests/,$(FAST_TESTS))
 
 lint: dev  ## Check style, types, imports and the template
 	$(BIN)/ruff check

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -10,6 +11,12 @@ def pytest_configure() -> None:
     """A shell's `&` ignores SIGINT. Commands would inherit that and miss a test's Ctrl-C, but not a handler."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, lambda *_: None)
+
+
+def pytest_collection_finish() -> None:
+    """The collector would otherwise keep walking all that was imported, and AWS's service descriptions."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

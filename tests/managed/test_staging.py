@@ -9,7 +9,6 @@ import typer
 from headrace.domain.files import Location
 from headrace.domain.weights import Weights
 from headrace.models import registry
-from headrace_cli import hub as hub_module
 from headrace_cli import operator
 from headrace_cli.commands import models as commands
 from headrace_cli.models import managed, staging
@@ -27,7 +26,7 @@ FILES = NEEDED | {"pytorch_model.bin": b"the same again", "onnx/model.onnx": b"a
 @pytest.fixture(autouse=True)
 def hub(monkeypatch: pytest.MonkeyPatch) -> Iterator[HubServer]:
     monkeypatch.setattr(staging, "PART_SIZE", PART)
-    monkeypatch.setattr(hub_module, "PAUSES", ())
+    monkeypatch.setattr("headrace.downloads.PAUSES", ())
     with HubServer(FILES) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.delenv("HF_TOKEN", raising=False)

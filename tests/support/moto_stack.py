@@ -42,8 +42,13 @@ class Clock:
 def moto_stack(clock: Clock | None = None, **settings: Any) -> Iterator[Stack]:
     with mock.patch.dict(os.environ, AWS_EC2_METADATA_DISABLED="true"), mock_aws():
         os.environ.pop("AWS_ENDPOINT_URL", None)  # moto answers only for AWS's own addresses
-        session = boto3.Session("testing", "testing", region_name="us-east-1")
-        yield Stack(Settings(**(_deploy(session) | settings)), session, clock or time.time)
+        yield Stack(Settings(**(_deploy(_session()) | settings)), _session(), clock or time.time)
+
+
+@cache
+def _session() -> boto3.Session:
+    """One for all tests, since each new one reads the services' descriptions again. Clients are not shared."""
+    return boto3.Session("testing", "testing", region_name="us-east-1")
 
 
 def _deploy(session: boto3.Session) -> dict[str, Any]:
