@@ -6,7 +6,7 @@ import time
 import traceback
 
 from benchmarks.catalog import ALL, DEFAULT, EXTRA
-from benchmarks.report import RESULTS, Report, Row, table
+from benchmarks.report import FIGURES, RESULTS, TARGETS, Report, Row, table
 
 
 def run(name: str, scale: float) -> Report:
@@ -34,7 +34,7 @@ def main() -> int:
     if not 0.01 <= options.scale <= 10:
         parser.error("--scale must be from 0.01 to 10.")
     reports = [run(name, options.scale) for name in options.names or DEFAULT]
-    print(*(report.details for report in reports if report.details), table(reports), sep="\n\n")
+    print(*(report.details for report in reports if report.details), table(reports, FIGURES + TARGETS), sep="\n\n")
     print(f'Saved in {RESULTS.name}/. "python -m benchmarks.page" puts them into the docs.', file=sys.stderr)
     return int(any(row.met is False for report in reports for row in report.rows))
 

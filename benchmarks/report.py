@@ -13,7 +13,8 @@ import psutil
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / ".benchmarks"
-HEADINGS = ("Measure", "Headrace", "Bare aiohttp loop", "lm-deluge", "Must reach", "Aim", "Met")
+FIGURES = ("Measure", "Headrace", "Bare aiohttp loop", "lm-deluge")
+TARGETS = ("Must reach", "Aim", "Met")
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,13 @@ def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def table(reports: Sequence[Report]) -> str:
+def table(reports: Sequence[Report], headings: Sequence[str] = FIGURES) -> str:
+    """The manual gives the figures alone. A run shows their TARGETS too."""
+    rows = [row.cells()[: len(headings)] for report in reports for row in report.rows]
     notes = sorted({f"Measured on {report.machine}." for report in reports})
     if any(report.scale != 1 for report in reports):
         notes.append("Sizes were changed with `--scale`, so these are not the reference figures.")
-    return f"{markdown(HEADINGS, [row.cells() for report in reports for row in report.rows])}\n\n{' '.join(notes)}"
+    return f"{markdown(headings, rows)}\n\n{' '.join(notes)}"
 
 
 def _machine() -> str:

@@ -42,8 +42,8 @@ def main(name: str = "") -> None:
     key_id, key = create_key(stack, "smoke")
     try:
         with httpx.Client(base_url=base_url, headers={"Authorization": f"Bearer {key}"}, timeout=35) as api:
-            check_api_door(api, content, endpoint)
-            check_s3_door(stack, api, outputs["InputBucket"], content)
+            check_api(api, content, endpoint)
+            check_s3_upload(stack, api, outputs["InputBucket"], content)
             stack.registry.delete(ApiKey.at(key_id))
             expect("a revoked key is refused", api.get("/batches").status_code, 401)
     finally:
@@ -51,7 +51,7 @@ def main(name: str = "") -> None:
     print("All checks passed.")
 
 
-def check_api_door(api: httpx.Client, content: bytes, endpoint: str) -> None:
+def check_api(api: httpx.Client, content: bytes, endpoint: str) -> None:
     def create(data: bytes) -> Any:
         file = reply(api.post("/files", data={"purpose": "batch"}, files={"file": ("smoke.jsonl", data)}))
         expect("a file comes back byte for byte", api.get(f"/files/{file['id']}/content").content, data)
@@ -78,7 +78,7 @@ def check_api_door(api: httpx.Client, content: bytes, endpoint: str) -> None:
     expect("a presigned upload completes", upload["file"]["bytes"], len(content))
 
 
-def check_s3_door(stack: Stack, api: httpx.Client, bucket: str, content: bytes) -> None:
+def check_s3_upload(stack: Stack, api: httpx.Client, bucket: str, content: bytes) -> None:
     s3, key, results = stack.client("s3"), f"owners/smoke/{secrets.token_hex(4)} é.jsonl", stack.settings.output_bucket
     s3.put_object(Bucket=bucket, Key=key, Body=content, Metadata={"completion-window": "1h"})
     listed = wait(lambda: s3.list_objects_v2(Bucket=results, Prefix=f"{key}/").get("Contents"), "batch.json", 120)

@@ -1,4 +1,4 @@
-"""The demo. Its batch comes in by the S3 door, and is followed through the API."""
+"""The demo. Its batch comes in as an S3 upload, and is followed through the API."""
 
 import json
 import os

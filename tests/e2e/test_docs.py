@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import boto3
@@ -46,10 +45,11 @@ def test_an_example_runs(stack, tmp_path, language, text):
     if language == "console":  # the commands, without what they print
         text = "\n".join(line[2:] for line in text.splitlines() if line.startswith("$ "))
     (tmp_path / "example").write_text(text)
-    command = {"python": [sys.executable], "jsonl": ["headrace", "run", "-o", "out"]}.get(language, ["bash", "-eu"])
-    buckets = {"INPUT_BUCKET": stack.info["input_bucket"], "OUTPUT_BUCKET": stack.info["output_bucket"]}
-    env = stack.env | buckets | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run([*command, "example"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
+    command = {"python": "python", "jsonl": "headrace run -o out"}.get(language, "bash -eu")
+    # Only what the README gives a reader: a new shell, and the two files that it has them source.
+    shell = f"source '{BIN}/activate' && source '{stack.state}/env' && {command} example"
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"}
+    done = subprocess.run(["bash", "-c", shell], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
     assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
 
 

@@ -1,4 +1,4 @@
-"""From either door to the result files, through the real template with IAM enforced."""
+"""From the API or an S3 upload to the result files, through the real template with IAM enforced."""
 
 import json
 import queue

@@ -148,6 +148,8 @@ def _describe(emulator: Emulator, outputs: Mapping[str, str], api_key: str) -> L
         "HEADRACE_BASE_URL": base_url,
         "HEADRACE_API_KEY": api_key,
         "HEADRACE_STACK": STACK_NAME,
+        "INPUT_BUCKET": outputs["InputBucket"],
+        "OUTPUT_BUCKET": outputs["OutputBucket"],
     }
     return LocalStack(base_url, api_key, outputs["InputBucket"], outputs["OutputBucket"], env, emulator)
 

@@ -1,7 +1,7 @@
 """A route is a function, and its signature says what it takes. The resolver and the OpenAPI document both read it.
 
 After the `Call` come the path's parameters, and any of `query`, `body` (JSON) and `form` (multipart), each a
-Shape. Powertools' own validation is left off: it would build every shape at each cold start.
+Shape. Powertools matches the routes; docs/architecture.md says why its validation is left off.
 """
 
 import base64
