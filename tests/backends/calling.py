@@ -18,9 +18,13 @@ CHAT = "/v1/chat/completions"
 
 
 def using(model: Model, use: Callable[[Backend], Awaitable[T]], api_key: str | None = None) -> T:
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
     async def run() -> T:
         async with open_session() as session:
-            return await use(connect(session, model, api_key=api_key, sagemaker_endpoint=model.sagemaker_endpoint))
+            return await use(
+                connect(session, model, secret_headers=headers, sagemaker_endpoint=model.sagemaker_endpoint)
+            )
 
     return asyncio.run(run())
 

@@ -168,3 +168,20 @@ def test_a_shared_model_needs_the_servers_gauges(server):
     assert "--metrics" in checked(server.model(shared=True)).message
     server.has_metrics = True
     assert checked(server.model(shared=True)) == Passed(server.served_name)
+
+
+def test_an_adapter_passes_where_its_base_is_listed_and_is_never_advised_to_become_it(server):
+    server.answers_any_name = True
+    assert checked(server.model(served_name=f"{server.served_name}:tone")) == Passed(f"{server.served_name}:tone")
+    assert "An adapter is not its base model" in checked(server.model(served_name="tone")).message
+    assert checked(server.model(served_name="other:tone")).cause == "name"
+
+
+def test_the_name_check_can_be_turned_off(server):
+    server.answers_any_name = True
+    assert checked(server.model(served_name="unlisted", check_name=False)) == Passed("unlisted")
+
+
+def test_a_trouble_does_not_show_the_query(server):
+    server.script("", Respond(500))
+    assert "hidden" not in checked(server.model(url=f"{server.url}?code=hidden")).message

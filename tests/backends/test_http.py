@@ -20,7 +20,7 @@ from tests.support.model_server import Crash, Hang, Reset, Respond
 def test_a_body_reaches_its_endpoint_as_written_with_its_id_and_key(server, endpoint):
     server.api_key = "a-long-secret"
     body = tiny_request(server.model(), endpoint)[:-1] + b', "x": 1.10}'
-    reply = using(server.model(), lambda backend: backend.send(endpoint, body, "req_1", 30), "a-long-secret\n")
+    reply = using(server.model(), lambda backend: backend.send(endpoint, body, "req_1", 30), "a-long-secret")
     (call,) = server.calls
     assert (reply.status, call.path, call.raw, call.headers["X-Request-Id"]) == (200, endpoint, body, "req_1")
 
@@ -74,8 +74,9 @@ def test_retry_after_is_seconds_or_a_date(header, seconds):
     assert exchange.retry_after(header, now=10) == seconds
 
 
-def test_a_key_that_the_server_quotes_is_taken_out(server):
-    server.script("", Respond(401, b"bad key a-long-secret"))
+@pytest.mark.parametrize("status", [200, 401])
+def test_a_key_that_the_server_quotes_is_taken_out(server, status):
+    server.script("", Respond(status, b"bad key a-long-secret"))
     assert send(server.model(), api_key="a-long-secret").body == b"bad key [key]"
 
 
@@ -181,3 +182,51 @@ def test_served_names_are_none_where_the_server_does_not_say(server):
     assert using(server.model(), lambda backend: backend.served_names()) == [server.served_name]
     server.lists_models = False
     assert using(server.model(), lambda backend: backend.served_names()) is None
+
+
+@pytest.mark.parametrize("endpoint", [CHAT, "/classify"])
+def test_a_gateway_gets_its_query_and_headers(server, endpoint):
+    send(server.model(url=f"{server.url}/?api-version=7&to=a/", headers={"X-Tier": 2}), endpoint)
+    assert (server.calls[0].path, server.calls[0].headers["x-tier"]) == (f"{endpoint}?api-version=7&to=a/", "2")
+
+
+@pytest.mark.parametrize("endpoint", [CHAT, "/v1/completions", "/v1/responses", "/v1/embeddings"])
+def test_a_streamed_call_gives_the_reply_of_a_plain_one(server, endpoint):
+    plain, streamed = (send(server.model(stream=stream), endpoint) for stream in (False, True))
+    assert json.loads(streamed.body) == json.loads(plain.body)
+    assert [call.body.get("stream", False) for call in server.calls] == [False, endpoint != "/v1/embeddings"]
+
+
+def test_a_streamed_call_keeps_a_refusal_and_has_a_bound(server, monkeypatch):
+    server.script("", Respond(429, b"<busy>", {"Retry-After": "7"}), times=1)
+    assert send(server.model(stream=True)) == Reply(429, b"<busy>", 7)
+    monkeypatch.setattr("headrace.backends.http.LARGEST_REPLY", 100)
+    assert send(server.model(stream=True)).cause == "too_large"
+
+
+def second_reply(server, action):
+    """The second call over one connection meets `action` once."""
+    model = server.model()
+
+    async def twice(backend):
+        await backend.send(CHAT, tiny_request(model, CHAT), "req_1", 30)
+        server.script("", action, times=1)
+        return await backend.send(CHAT, tiny_request(model, CHAT), "req_2", 30)
+
+    return using(model, twice)
+
+
+def test_a_call_that_meets_a_closed_connection_goes_over_a_new_one(server, monkeypatch):
+    monkeypatch.setattr("headrace.backends.session.CROSSING_SECONDS", 30)
+    assert second_reply(server, Reset()).status == 200
+    first, closed, again = (call.connection for call in server.calls)
+    assert first == closed != again
+
+
+def test_a_crash_on_a_used_connection_still_counts_as_delivered(server):
+    assert second_reply(server, Crash(down_seconds=60)).delivered
+
+
+def test_a_used_connection_that_breaks_later_is_a_failed_call(server, monkeypatch):
+    monkeypatch.setattr("headrace.backends.session.CROSSING_SECONDS", 0)
+    assert (second_reply(server, Reset()).cause, len(server.calls)) == ("connection", 2)

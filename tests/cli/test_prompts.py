@@ -42,3 +42,12 @@ def test_a_faulty_prompt_file_names_the_place(tmp_path: Path, content: str, caus
     (tmp_path / "prompts").write_text(content, encoding="cp1252")
     with pytest.raises(Problem, match=cause):
         list(read_prompts(tmp_path / "prompts", MODEL))
+
+
+@pytest.mark.parametrize(
+    "line",
+    ['{"prompt": "body"}', '{"prompt": "a", "metadata": {"body": {}}}', '{"prompt": "a", "body": 1}', 'A "body": {}'],
+)
+def test_the_word_body_does_not_make_a_batch_file(tmp_path: Path, line: str) -> None:
+    (tmp_path / "prompts").write_text(line)
+    assert [prompt.id for prompt in read_prompts(tmp_path / "prompts", MODEL)] == ["line-1"]

@@ -46,3 +46,8 @@ def test_a_default_does_not_outvote_the_lines_limit_under_another_name():
 def test_lines_sort_by_their_prompts_whatever_stands_before_them():
     bodies = [json.dumps({"seed": n, "messages": [{"content": "ab"[n % 2]}]}).encode() for n in range(4)]
     assert [json.loads(body)["seed"] for body in sorted(bodies, key=prompt_order)] == [0, 2, 1, 3]
+
+
+def test_sagemaker_gets_the_prompt_first_so_that_it_can_route_by_it():
+    body = outgoing(b'{"model":"chat","seed":1,"messages":[]}', CHAT, Model(name="chat", sagemaker_endpoint="mine"))
+    assert body == b'{"messages":[],"model":"chat","seed":1}'

@@ -14,7 +14,7 @@ from headrace.models.registry import apply_models
 from headrace.models.workloads import Workload
 from headrace_cli.models import checker, profile
 from headrace_cli.problems import Problem
-from tests.support.model_server import Call, Hang, Respond
+from tests.support.model_server import Call, Hang, ModelServer, Respond
 from tests.support.site import NAME, Site
 
 WORKLOAD = Workload("/v1/chat/completions", 64, 8)
@@ -113,3 +113,25 @@ def test_a_profile_leaves_no_room_on_any_lane_until_it_ends(site: Site) -> None:
     site.server.release()
     sweeping.join()
     assert (during, room()) == ([0, 0], [150, 150])
+
+
+def test_a_check_covers_every_replica_and_names_the_one_that_fails(site: Site) -> None:
+    with ModelServer() as other:
+        other.script("", Respond(500))
+        report = checker.check(Checker(site, url=[site.server.url, other.url]), NAME)
+    (failure,) = report["failures"]
+    assert (report["requests"], failure["count"]) == (10, 5)
+    assert failure["message"].startswith(other.url)
+
+
+def test_a_profile_spreads_over_the_replicas(site: Site) -> None:
+    with ModelServer() as other:
+        profile.sweep(Checker(site, url=[site.server.url, other.url]), NAME, WORKLOAD, [4], 8)
+    assert all(sum(call.prompt != "Hello" for call in server.calls) >= 2 for server in (site.server, other))
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_a_profile_asks_to_ignore_the_end_of_text_only_where_that_is_taken(site: Site, refuses: bool) -> None:
+    site.server.script(lambda call: refuses and "ignore_eos" in call.body, Respond(422))
+    (level,) = profile.sweep(Checker(site), NAME, WORKLOAD, [2], 4).levels
+    assert (level.failed, "ignore_eos" in site.server.calls[-1].body) == (0, not refuses)

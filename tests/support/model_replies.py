@@ -18,6 +18,9 @@ PROMPT_FIELDS = {
     "/v1/responses": "input",
     "/v1/rerank": "query",
     "/v1/score": "text_1",
+    "/v1/moderations": "input",
+    "/classify": "input",
+    "/pooling": "input",
 }
 
 
@@ -62,7 +65,9 @@ def whole_reply(endpoint: str, body: Json, text: str, dimensions: int) -> Json:
         case "/v1/rerank":
             scores = enumerate(vector(text, len(body.get("documents", ()))))
             return {**head, "results": [{"index": i, "relevance_score": score} for i, score in scores], "usage": read}
-        case "/v1/score":
+        case "/v1/moderations":
+            return {**head, "results": [{"flagged": False}]}
+        case "/v1/score" | "/classify" | "/pooling":
             data = [{"object": "score", "index": 0, "score": vector(text, 1)[0]}]
             return {**head, "object": "list", "data": data, "usage": read}
         case "/v1/responses":

@@ -12,6 +12,7 @@ import hmac
 import json
 import math
 import os
+import ssl
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -85,7 +86,7 @@ class _Rule:
 
 @dataclass(eq=False)
 class ModelServer:
-    """Every setting but `slots` and `port` may be changed while it runs."""
+    """Every setting but `slots`, `port` and `tls` may be changed while it runs."""
 
     slots: int = 1024
     latency: float | Callable[[str], float] = 0.0
@@ -100,6 +101,7 @@ class ModelServer:
     # The answer's text, a whole reply, or an action; None leaves a call to the usual answer.
     answer_with: Callable[[Call], str | Json | Action | None] | None = None
     port: int = 0
+    tls: ssl.SSLContext | None = None
 
     def __post_init__(self) -> None:
         self.calls: list[Call] = []
@@ -129,7 +131,7 @@ class ModelServer:
 
     @property
     def origin(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
 
     @property
     def url(self) -> str:
@@ -187,15 +189,21 @@ class ModelServer:
     async def _listen(self, after: float = 0) -> None:
         await asyncio.sleep(after)
         if self._listener is None:
-            self._listener = await self._loop.create_server(self._http, "127.0.0.1", self.port, backlog=4096)
+            self._listener = await self._loop.create_server(
+                self._http, "127.0.0.1", self.port, backlog=4096, ssl=self.tls
+            )
             self.port = self._listener.sockets[0].getsockname()[1]
 
     async def _go_down(self) -> None:
         if self._revival:
             self._revival.cancel()
-        if self._listener:
-            self._listener.close()
+        if listener := self._listener:
             self._listener = None
+            # asyncio leaks a socket that it has accepted, but not yet set up, when its listener closes.
+            self._loop.remove_reader(listener.sockets[0].fileno())
+            for _ in range(3):
+                await asyncio.sleep(0)
+            listener.close()
         for handler in self._http.connections:
             if handler.transport:
                 handler.transport.abort()
@@ -218,7 +226,7 @@ class ModelServer:
         body = json.loads(raw)
         prompt = replies.prompt_in(endpoint, body)
         port = request.get_extra_info("peername", ("", 0))[1]
-        call = Call(endpoint, request.path, prompt, body, raw, request.headers, time.monotonic(), port)
+        call = Call(endpoint, request.path_qs, prompt, body, raw, request.headers, time.monotonic(), port)
         self.calls.append(call)
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)

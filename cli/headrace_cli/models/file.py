@@ -1,13 +1,17 @@
 """Reading a models file."""
 
+import re
+import ssl
 from pathlib import Path
 
 import yaml
 from pydantic import ValidationError
 
 from headrace.domain.faults import quoted
-from headrace.domain.models import Model
+from headrace.domain.models import LARGEST_CA, Model
 from headrace_cli.problems import Problem
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
 
 def read_models(path: Path) -> list[Model]:
@@ -27,8 +31,32 @@ def read_models(path: Path) -> list[Model]:
             raise Problem(f"{path}, model {number}: {_first_fault(error)}.") from error
         if model.name in models:
             raise Problem(f"{path}, model {number}: {quoted(model.name)} is named twice. Remove or rename one.")
+        if model.ca_file:
+            certificates = _certificates(path.parent / Path(model.ca_file).expanduser(), f"{path}, model {number}")
+            model = model.model_copy(update={"ca_certificate": certificates})
         models[model.name] = model
     return list(models.values())
+
+
+def _certificates(path: Path, place: str) -> str:
+    """Nothing but the certificates, since such a file often holds a private key too."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(1 << 20)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise Problem(f"{place}: cannot read ca_file {path}: {reason}. Give its path from the models file.") from error
+    text = "\n".join(pem.decode() for pem in _CERTIFICATE.findall(content))
+    if len(text) > LARGEST_CA:
+        raise Problem(f"{place}: ca_file {path} is over {LARGEST_CA >> 10} KiB. Keep only your server's authority.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError) as error:
+        fix = (
+            'It must be ASCII text with "BEGIN CERTIFICATE"; "openssl x509 -inform der -in FILE" converts a binary one.'
+        )
+        raise Problem(f"{place}: ca_file {path} holds no readable certificate. {fix}") from error
+    return text
 
 
 def _first_fault(error: ValidationError) -> str:

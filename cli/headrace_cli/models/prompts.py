@@ -34,10 +34,8 @@ def read_prompts(path: Path, model: Model) -> Iterator[Prompt]:
         first = next(_lines(path), (0, b""))[1]
         if re.match(rb'\[\s*($|["{])', first):
             raise Problem(f"{path} is a JSON array. Write one prompt or request a line, without the brackets.")
-        if first.startswith(b"{") and b'"body"' in first:
-            prompts = _requests(path)
-        else:
-            prompts = _loose(path, model, are_bodies=first.startswith(b"{"))
+        is_json = first.startswith(b"{")
+        prompts = _requests(path) if _is_a_request(first) else _loose(path, model, are_bodies=is_json)
         endpoint = None
         for prompt in prompts:
             endpoint = endpoint or prompt.endpoint
@@ -52,6 +50,14 @@ def read_prompts(path: Path, model: Model) -> Iterator[Prompt]:
         raise Problem(f"{path}: {error}") from error
     if endpoint is None:
         raise Problem(f"{path} has no prompts. Write one a line.")
+
+
+def _is_a_request(line: bytes) -> bool:
+    try:
+        fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return bool(re.match(rb'\{.*"body"\s*:', line))  # a broken one, whose fault the validator names best
+    return "body" in fields and not fields.keys() & {"prompt", "messages"}
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:

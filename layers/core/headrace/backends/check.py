@@ -65,7 +65,7 @@ def _may_be_the_endpoint(reply: Reply | NoReply) -> bool:
 
 async def _wrong_name(backend: Backend, model: Model, deadline: float) -> Trouble | None:
     """Several servers answer to any name, so an answer alone does not show whose it is."""
-    return name_trouble(model, await _by(deadline, backend.served_names()))
+    return name_trouble(model, await _by(deadline, backend.served_names())) if model.check_name else None
 
 
 async def _no_gauges(backend: Backend, model: Model, deadline: float) -> Trouble | None:

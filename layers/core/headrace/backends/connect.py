@@ -1,5 +1,7 @@
 """The back end for one of a model's replicas."""
 
+from collections.abc import Mapping
+
 import aiohttp
 
 from headrace.backends.http import HttpBackend
@@ -9,10 +11,10 @@ from headrace.domain.models import Model
 
 
 def connect(
-    session: aiohttp.ClientSession, model: Model, *, api_key: str | None, sagemaker_endpoint: str | None
+    session: aiohttp.ClientSession, model: Model, *, secret_headers: Mapping[str, str], sagemaker_endpoint: str | None
 ) -> Backend:
     if model.url:
-        return HttpBackend(session, model.urls[0], api_key)
+        return HttpBackend(session, model, secret_headers)
     name = sagemaker_endpoint or model.sagemaker_endpoint
     if name is None:
         raise ValueError(f'the managed model "{model.name}" needs the name of its SageMaker endpoint')

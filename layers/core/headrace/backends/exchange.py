@@ -15,7 +15,7 @@ import aiohttp
 import msgspec
 
 from headrace.backends.protocol import Turn
-from headrace.backends.session import CONNECT_SECONDS, open_session
+from headrace.backends.session import CONNECT_SECONDS, ClosedMeanwhile, open_session
 from headrace.domain.replies import LARGEST_REPLY, NoReply, Reply
 
 SMALL_REPLY = 128 << 10
@@ -49,18 +49,28 @@ async def exchange(
     read: Reader = read_reply,
     turn: Turn = nullcontext,
     fresh: bool = False,
+    tls: ssl.SSLContext | bool = True,
 ) -> Reply | NoReply:
     """POST the body, or GET where there is none. Leaving early, for any reason, closes the connection."""
-    method = "GET" if body is None else "POST"
-    try:
-        async with (
-            open_session() if fresh else nullcontext(session) as pool,
-            asyncio.timeout(seconds) as limit,
-            pool.request(method, url, headers=headers, data=body, allow_redirects=False) as response,
-        ):
+    method, stale = "GET" if body is None else "POST", None
+
+    async def call(pool: aiohttp.ClientSession) -> Reply | NoReply:
+        async with pool.request(method, url, headers=headers, data=body, allow_redirects=False, ssl=tls) as response:
             return await read(response, partial(_untimed, turn, limit))
+
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            if not fresh:
+                try:
+                    return await call(session)
+                except ClosedMeanwhile as error:
+                    stale = error
+            async with open_session() as unused:
+                return await call(unused)
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
-        return _no_reply(error, seconds)
+        failure = _no_reply(error, seconds)
+        # A server that is gone now may have crashed on the first try.
+        return _no_reply(stale, seconds) if stale and not failure.delivered else failure
 
 
 @asynccontextmanager

@@ -1,15 +1,21 @@
 """A server that speaks OpenAI's routes: vLLM, SGLang, TGI, llama-server, Ollama."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import aiohttp
 import msgspec
 
-from headrace.backends.exchange import exchange
+from headrace.backends.exchange import TOO_LARGE, exchange, read_reply
 from headrace.backends.gauges import read_load
 from headrace.backends.protocol import Turn
-from headrace.domain.replies import Load, NoReply, Reply
+from headrace.backends.session import trusting
+from headrace.backends.streams import Reassembly, as_streaming
+from headrace.domain.answers import Answer, read_answer
+from headrace.domain.models import Model
+from headrace.domain.replies import LARGEST_REPLY, Load, NoReply, Reply
 
 LISTING_SECONDS = 10
 GAUGES_SECONDS = 2
@@ -26,11 +32,14 @@ class _Listing(msgspec.Struct):
 
 
 class HttpBackend:
-    def __init__(self, session: aiohttp.ClientSession, url: str, api_key: str | None) -> None:
-        self._session = session
-        self._url = url
-        self._key = (api_key or "").strip()
-        self._authorization = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+    def __init__(self, session: aiohttp.ClientSession, replica: Model, secret_headers: Mapping[str, str]) -> None:
+        self._exchange = partial(exchange, session, tls=trusting(replica.ca_certificate))
+        self._base, mark, query = replica.urls[0].partition("?")
+        self._query = mark + query
+        self._streams = replica.stream
+        self._headers = {**replica.headers, **secret_headers}
+        keys = (value.rpartition(" ")[2] for value in secret_headers.values())  # without "Bearer"
+        self._secrets = [key.encode() for key in keys if len(key) >= SHORTEST_SECRET]
 
     async def send(
         self,
@@ -42,18 +51,16 @@ class HttpBackend:
         *,
         fresh: bool = False,
     ) -> Reply | NoReply:
-        headers = {"Content-Type": "application/json", "X-Request-Id": request_id, **self._authorization}
-        url = self._url + endpoint.removeprefix("/v1")
-        reply = await exchange(self._session, url, headers, body, seconds, turn=turn, fresh=fresh)
-        if isinstance(reply, Reply) and reply.status >= 300 and len(self._key) >= SHORTEST_SECRET:
-            # Some gateways quote the key that they refuse, and errors end up in owners' files.
-            return replace(reply, body=reply.body.replace(self._key.encode(), b"[key]"))
-        return reply
+        headers = {"Content-Type": "application/json", "X-Request-Id": request_id, **self._headers}
+        streaming = as_streaming(endpoint, body) if self._streams else None
+        read = _read_events if streaming else read_reply
+        reply = await self._exchange(
+            self._url(endpoint), headers, streaming or body, seconds, read=read, turn=turn, fresh=fresh
+        )
+        return self._without_secrets(endpoint, reply) if isinstance(reply, Reply) else reply
 
     async def served_names(self) -> list[str] | None:
-        reply = await exchange(
-            self._session, f"{self._url}/models", self._authorization, None, LISTING_SECONDS, fresh=True
-        )
+        reply = await self._exchange(self._url("/v1/models"), self._headers, None, LISTING_SECONDS, fresh=True)
         if isinstance(reply, NoReply) or reply.status != 200:
             return None
         try:
@@ -63,6 +70,30 @@ class HttpBackend:
         return [name for listed in listing.data for name in (listed.id, *(listed.aliases or ()))] or None
 
     async def load(self) -> Load | None:
-        url = f"{self._url.removesuffix('/v1')}/metrics"
-        reply = await exchange(self._session, url, self._authorization, None, GAUGES_SECONDS)
+        reply = await self._exchange(self._url("/metrics"), self._headers, None, GAUGES_SECONDS)
         return read_load(reply.body) if isinstance(reply, Reply) and reply.status == 200 else None
+
+    def _url(self, route: str) -> str:
+        """The base URL stands for /v1, whatever it ends in. The other routes are beside that."""
+        if route.startswith("/v1/"):
+            return self._base + route.removeprefix("/v1") + self._query
+        return self._base.removesuffix("/v1") + route + self._query
+
+    def _without_secrets(self, endpoint: str, reply: Reply) -> Reply:
+        """Some gateways quote the key that they refuse, and errors end up in owners' files."""
+        for secret in self._secrets:
+            if secret in reply.body and not isinstance(read_answer(endpoint, reply), Answer):
+                reply = replace(reply, body=reply.body.replace(secret, b"[key]"))
+        return reply
+
+
+async def _read_events(response: aiohttp.ClientResponse, turn: Turn) -> Reply | NoReply:
+    if response.status != 200 or response.content_type == "text/html":
+        return await read_reply(response, turn)
+    # Without a turn, since it comes only as fast as it is generated.
+    reassembly, size = Reassembly(), 0
+    while not reassembly.error and (part := await response.content.readany()):
+        if (size := size + len(part)) > LARGEST_REPLY:
+            return TOO_LARGE
+        reassembly.feed(part)
+    return reassembly.finish()

@@ -20,7 +20,7 @@ class Backend(Protocol):
         *,
         fresh: bool = False,
     ) -> Reply | NoReply:
-        """Make one call, with no retry, within `seconds`.
+        """Make one call within `seconds`. It is sent again only if its connection turns out to have been closed.
 
         Never raises. Cancelling it closes the connection, which tells the server to stop generating.
         A large reply is left with the server until its `turn`, so that the caller decides how many are in memory.

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from headrace.domain.answers import read_json
 from headrace.domain.bodies import GENERATIONS
 from headrace.domain.replies import NoReply, Reply
 
@@ -21,8 +22,8 @@ _object = msgspec.json.Decoder(Json)
 
 def json_object(data: bytes) -> Json | None:
     try:
-        return _object.decode(data)
-    except _UNREADABLE:
+        return read_json(data, _object.decode)[1]
+    except (ValueError, RecursionError):
         return None
 
 
@@ -96,7 +97,7 @@ class Reassembly:
         choices = [self._choices[index] for index in sorted(self._choices)]
         # Usage comes last, so it marks the end for a server that sends no [DONE].
         ended = self._done or self._head.get("usage")
-        if not (ended and choices and all(choice.get("finish_reason") for choice in choices)):
+        if not (ended and all(choice.get("finish_reason") for choice in choices)):
             return CUT_SHORT
         reply = {**self._head, "choices": [_as_whole(choice) for choice in choices]}
         if reply.get("object") == "chat.completion.chunk":

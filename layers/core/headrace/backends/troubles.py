@@ -8,11 +8,15 @@ from headrace.domain.replies import Meaning, NoReply, Reply, Trouble, meaning_of
 
 def name_trouble(model: Model, names: list[str] | None) -> Trouble | None:
     wanted = model.upstream_name
-    if not names or wanted in names or f"{wanted}:latest" in names:
+    base = wanted.rpartition(":")[0]  # SGLang serves BASE:ADAPTER, and lists only BASE
+    if not names or not {wanted, f"{wanted}:latest", base or wanted}.isdisjoint(names):
         return None
     listed = ", ".join(f'"{name[:200]}"' for name in names[:10]) + (", and more" if len(names) > 10 else "")
     return Trouble(
-        "name", f'{_place(model)} has no model named "{wanted}"; it has {listed}. Set served_name to one of those.'
+        "name",
+        f'{_place(model)} has no model named "{wanted}"; it has {listed}. Set served_name to one of those only if it '
+        "is the very model that you mean. An adapter is not its base model: load it on the server, and on SGLang name "
+        "it BASE:ADAPTER. If the server is known to leave out what it serves, set check_name: false.",
     )
 
 
@@ -27,7 +31,8 @@ def trouble_of(reply: Reply | NoReply, model: Model, endpoint: str) -> Trouble:
         return Trouble("server", f"{place} gave no answer on {endpoint}: the reply {found.reason} ({said}). {fix}")
     if status in (401, 403) and model.url:
         # Not quoted: a refusal may repeat part of the key.
-        fix = f"Put the right one in {model.api_key_env}" if model.api_key_env else "Name its variable in api_key_env"
+        variables = " or ".join(filter(None, (model.api_key_env, *model.headers_env.values())))
+        fix = f"Put the right one in {variables}" if variables else "Name its variable in api_key_env or headers_env"
         return Trouble("key", f'{place} refused the key (HTTP {status}). {fix} and run "headrace models apply".')
     if status in (401, 403):
         fix = "Let the stack's roles call sagemaker:InvokeEndpoint on it."
@@ -35,7 +40,7 @@ def trouble_of(reply: Reply | NoReply, model: Model, endpoint: str) -> Trouble:
     if status == 404:
         where = "that url ends in /v1" if model.url else "that the endpoint exists in this region"
         lacks = f'did not find {endpoint} for the model name "{model.upstream_name}"'
-        return Trouble("name", f"{place} {lacks} ({said}). Check served_name, and {where}.")
+        return Trouble("name", f"{place} {lacks} ({said}). Check that it has that endpoint, served_name, and {where}.")
     if status == 429:
         return Trouble(
             "overload", f"{place} is overloaded ({said}). If it lasts, lower max_concurrency.", reply.retry_after
@@ -67,7 +72,7 @@ def _silence(reply: NoReply, model: Model) -> Trouble:
             fix = "Check the host name; a private one needs the stack in its VPC."
         case "tls":
             what = f"TLS failed with {place}"
-            fix = "Give it a certificate that is valid for that name, or use http:// if it does not speak TLS."
+            fix = "Its certificate must be valid for that name; name a private authority's in ca_file. Without TLS, use http://."
         case "timeout":
             what = f"A tiny request to {place} ended in a timeout"
             fix = "The server is stuck or its queue is long; see its logs."
@@ -78,7 +83,11 @@ def _silence(reply: NoReply, model: Model) -> Trouble:
 
 
 def _place(model: Model) -> str:
-    return ", ".join(model.urls) or f'SageMaker endpoint "{model.sagemaker_endpoint or model.name}"'
+    """Without the query, which is not for owners to see."""
+    return (
+        ", ".join(url.partition("?")[0] for url in model.urls)
+        or f'SageMaker endpoint "{model.sagemaker_endpoint or model.name}"'
+    )
 
 
 def _quote(body: bytes) -> str:

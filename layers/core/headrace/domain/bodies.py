@@ -28,6 +28,8 @@ def outgoing(body: bytes, endpoint: str, model: Model) -> bytes:
     if model.default_max_tokens and endpoint in LIMIT_OF and not (has_limit or model_sets_limit):
         fields[LIMIT_OF[endpoint]] = model.default_max_tokens
     fields["model"] = model.upstream_name
+    if not model.url:  # SageMaker's prefix-aware routing reads only a body's first bytes
+        fields = {name: fields[name] for name in _PROMPT_FIELDS if name in fields} | fields
     return msgspec.json.encode(fields)
 
 

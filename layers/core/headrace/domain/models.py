@@ -5,6 +5,7 @@ import json
 import math
 import re
 from contextlib import suppress
+from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -20,7 +21,15 @@ from pydantic import (
 )
 
 Endpoint = Literal[
-    "/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/rerank", "/v1/score"
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/embeddings",
+    "/v1/responses",
+    "/v1/rerank",
+    "/v1/score",
+    "/v1/moderations",
+    "/classify",
+    "/pooling",
 ]
 ENDPOINTS: tuple[Endpoint, ...] = get_args(Endpoint)
 
@@ -28,18 +37,19 @@ LANE_WIDTH = 256  # calls in flight in one worker; Lambda allows 1,024 descripto
 AUTO_LANE_WIDTH = 768  # wider, since a limit is easier to find in one place
 AUTO_LANES = 16  # at most; they open as the limit grows
 MOST_REPLICAS = 64
+LARGEST_CA = 32 << 10  # workers read it with the model, again and again
 LONGEST_REQUEST = 720
 LONGEST_SAGEMAKER_REQUEST = 480
 
 SageMakerName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9](-*[a-zA-Z0-9])*$", max_length=63)]
 VariableName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$", max_length=200)]
-# YAML makes numbers, booleans and maps of what the engine wants as text, and JSON is how it wants them.
-VariableValue = Annotated[
-    str,
-    Field(pattern=r"^[^\n]*$", max_length=1024),
-    BeforeValidator(lambda value: value if isinstance(value, str | None) else json.dumps(value, default=str)),
-]
+# YAML makes numbers, booleans and maps of what a server wants as text, and JSON is how it wants them.
+_AS_TEXT = BeforeValidator(lambda value: value if isinstance(value, str | None) else _as_text(value))
+VariableValue = Annotated[str, Field(pattern=r"^[^\n]*$", max_length=1024), _AS_TEXT]
+HeaderName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9][a-zA-Z0-9_.-]*$", max_length=200)]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$", max_length=4096), _AS_TEXT]
 
+_OWN_HEADERS = {"connection", "content-length", "content-type", "transfer-encoding", "x-request-id"}
 _SOURCE = re.compile(r"s3://[a-z0-9][a-z0-9.-]+(/[^\x00-\x1f]*)?|(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
 _RESERVED = {
     "SM_VLLM_MODEL": "the weights come from source",
@@ -89,13 +99,21 @@ class Model(BaseModel):
     inference_component: SageMakerName | None = None
     deploy: Deploy | None = None
     served_name: str | None = Field(default=None, min_length=1)
-    endpoints: list[Endpoint] = Field(default=["/v1/chat/completions", "/v1/completions"], min_length=1)
+    endpoints: list[Endpoint] = Field(
+        default=["/v1/chat/completions", "/v1/completions", "/v1/responses"], min_length=1
+    )
     max_concurrency: int | Literal["auto"] = 64
     shared: bool = False
     request_timeout_seconds: float | None = Field(default=None, gt=0, le=LONGEST_REQUEST)
     startup_grace_seconds: float = Field(default=300, ge=0)
     default_max_tokens: int | None = Field(default=None, ge=1)
     api_key_env: str | None = None
+    headers: dict[HeaderName, HeaderValue] = Field(default={}, max_length=32)
+    headers_env: dict[HeaderName, VariableName] = Field(default={}, max_length=32)
+    ca_file: str | None = Field(default=None, min_length=1)
+    ca_certificate: str | None = Field(default=None, max_length=LARGEST_CA)  # what ca_file held at the last apply
+    stream: bool = False
+    check_name: bool = True
     defaults: dict[str, Any] = {}
     overrides: dict[str, Any] = {}
 
@@ -132,12 +150,27 @@ class Model(BaseModel):
             raise ValueError("needs exactly one of url, sagemaker_endpoint and deploy")
         if self.inference_component and not self.sagemaker_endpoint:
             raise ValueError("inference_component needs sagemaker_endpoint")
-        if self.api_key_env and not self.url:
-            raise ValueError("api_key_env needs url; SageMaker is reached with the stack's own role")
+        for setting in ("api_key_env", "headers", "headers_env", "ca_file"):
+            if getattr(self, setting) and not self.url:
+                raise ValueError(f"{setting} needs url; SageMaker is reached with the stack's own role")
         if self.shared and not self.url:
             raise ValueError("shared needs url, since SageMaker does not pass on a server's /metrics")
         if not self.url and self.timeout > LONGEST_SAGEMAKER_REQUEST:
             raise ValueError(f"request_timeout_seconds can be at most {LONGEST_SAGEMAKER_REQUEST} on SageMaker")
+        return self
+
+    @model_validator(mode="after")
+    def _sets_each_header_once(self) -> Self:
+        if "authorization" in map(str.lower, self.headers):
+            raise ValueError("headers are stored in the clear; name Authorization's variable in headers_env")
+        names = [name.lower() for name in (*self.headers, *self.headers_env)]
+        if self.api_key_env:
+            names.append("authorization")
+        for name in names:
+            if name in _OWN_HEADERS:
+                raise ValueError(f"cannot set the header {name}, which Headrace sets itself; remove it")
+            if names.count(name) > 1:
+                raise ValueError(f"sets the header {name} twice, among headers, headers_env and api_key_env; keep one")
         return self
 
     @property
@@ -186,9 +219,14 @@ def _base_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must look like http://10.0.0.5:8000/v1")
-    if parts.username or parts.password or parts.query or parts.fragment:
-        raise ValueError("must hold no credentials, query or fragment; name the key with api_key_env")
-    return url.rstrip("/")
+    if parts.username or parts.password or parts.fragment:
+        raise ValueError("must hold no credentials or fragment; name the key with api_key_env")
+    base, _, query = url.partition("?")
+    return base.rstrip("/") + (f"?{query}" if query else "")
+
+
+def _as_text(value: object) -> str:
+    return str(value) if isinstance(value, date) else json.dumps(value, default=str)
 
 
 def slug(name: str, length: int) -> str:

@@ -102,10 +102,8 @@ def invalid(line_id: str, custom_id: str, request_id: str, reply: Reply, reason:
 
 
 def too_large(line_id: str, custom_id: str) -> Result:
-    message = (
-        f"The reply is over the size limit: {LARGEST_REPLY >> 20} MiB, or SageMaker's 6 MiB if not streamed. "
-        "Ask for less in one request: fewer inputs, choices, tokens or logprobs."
-    )
+    fix = "Ask for less in one request: fewer inputs, choices, tokens or logprobs."
+    message = f"The reply is over the limit of {LARGEST_REPLY >> 20} MiB. {fix}"
     return unanswered(line_id, custom_id, "answer_too_large", message)
 
 

@@ -1,4 +1,4 @@
-"""One round of a model's check: a few real inferences, one at a time, within its cap."""
+"""One round of a model's check: a few real inferences on each replica, one at a time, within its cap."""
 
 import asyncio
 import time
@@ -10,23 +10,30 @@ from headrace.backends.protocol import Backend, Turn
 from headrace.backends.session import open_session
 from headrace.domain.models import Model
 from headrace.domain.replies import Load, NoReply, Reply, Trouble
-from headrace.models.connect import CHECK_SECONDS, backend_for, borrowed
+from headrace.models.connect import CHECK_SECONDS, backends_for, borrowed
 from headrace.models.latencies import Round
 
 INFERENCES = 5
 
 
 async def check_model(stack: Stack, model: Model, *, patience: float) -> Round:
-    """Raises NoRoom."""
-    found = Round()
-    async with open_session() as session:
-        backend = _Timed(await asyncio.to_thread(backend_for, stack, session, model))
-        async with borrowed(stack, model, patience=patience):
+    """Of every replica, side by side. Raises NoRoom."""
+    found, calls = Round(), min(len(model.replicas), model.lane_cap(0))
+    room = asyncio.Semaphore(calls)
+
+    async def check_replica(backend: _Timed, replica: Model) -> None:
+        async with room:
             for _ in range(INFERENCES):
-                if isinstance(trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)), Trouble):
-                    found.troubles.append(trouble)
+                outcome = await check(backend, replica, min(model.timeout, CHECK_SECONDS))
+                if isinstance(outcome, Trouble):
+                    found.troubles.append(outcome)
                 else:
                     found.latencies.append(backend.last_seconds)
+
+    async with open_session() as session:
+        backends = await asyncio.to_thread(backends_for, stack, session, model)
+        async with borrowed(stack, model, calls=calls, patience=patience):
+            await asyncio.gather(*map(check_replica, map(_Timed, backends), model.replicas))
     return found
 
 

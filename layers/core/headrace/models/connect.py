@@ -16,6 +16,7 @@ from headrace.backends.protocol import Backend
 from headrace.domain.lanes import Health, Lane
 from headrace.domain.leases import RENEW_AFTER
 from headrace.domain.models import Model
+from headrace.models.registry import secret_headers
 
 CHECK_SECONDS = 30
 
@@ -26,9 +27,11 @@ def backend_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> B
 
 def backends_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> list[Backend]:
     """One for each of `model.replicas`, in their order. It reads the model's secrets, so it blocks."""
-    key = stack.model_keys.get(model.name) if model.api_key_env else None
+    headers = secret_headers(stack, model)
     endpoint = endpoint_of(stack, model.name) if model.deploy else model.sagemaker_endpoint
-    return [connect(session, replica, api_key=key, sagemaker_endpoint=endpoint) for replica in model.replicas]
+    return [
+        connect(session, replica, secret_headers=headers, sagemaker_endpoint=endpoint) for replica in model.replicas
+    ]
 
 
 class NoRoom(Exception):

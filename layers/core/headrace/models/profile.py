@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from random import Random
 
 import msgspec
@@ -10,12 +11,13 @@ import msgspec
 from headrace.aws.stack import Stack
 from headrace.backends.check import check, check_id
 from headrace.backends.protocol import Backend
+from headrace.backends.questions import FEW_TOKENS, tiny_request
 from headrace.backends.session import open_session
 from headrace.domain.answers import Answer, read_answer
 from headrace.domain.bodies import outgoing
 from headrace.domain.models import Model
-from headrace.domain.replies import NoReply, Reply, Trouble
-from headrace.models.connect import CHECK_SECONDS, backend_for, borrowed
+from headrace.domain.replies import Example, NoReply, Reply, Trouble
+from headrace.models.connect import CHECK_SECONDS, backends_for, borrowed
 from headrace.models.profile_levels import MOST_CONCURRENCY, MOST_PER_PART, Level
 from headrace.models.workloads import Workload
 
@@ -28,20 +30,37 @@ async def measure(
 ) -> Level | Trouble:
     """Raises NoRoom. It holds every lane whole, so nothing else calls the model, and may go past the cap itself."""
     async with open_session() as session, AsyncExitStack() as lanes:
-        backend = await asyncio.to_thread(backend_for, stack, session, model)
+        backends = await asyncio.to_thread(backends_for, stack, session, model)
         for lane in range(model.lanes):
             await lanes.enter_async_context(borrowed(stack, model, lane=lane, calls=model.lane_cap(lane), patience=10))
         # Also the warm-up: a server may load its model on the first call.
-        if isinstance(trouble := await check(backend, model, min(model.timeout, CHECK_SECONDS)), Trouble):
-            return trouble
+        seconds = min(model.timeout, CHECK_SECONDS)
+        like = Example(workload.endpoint, msgspec.json.encode(workload.body(0, Random())) if workload.bodies else None)
+        checks = (
+            check(backend, replica, seconds, like) for backend, replica in zip(backends, model.replicas, strict=True)
+        )
+        for outcome in await asyncio.gather(*checks):
+            if isinstance(outcome, Trouble):
+                return outcome
+        if not (workload.bodies or await _takes_ignore_eos(backends[0], model, workload.endpoint, seconds)):
+            workload = replace(workload, ignore_eos=False)
         left = ends_at - stack.now() - _SPARE_SECONDS
-        meter = _Meter(backend, model, workload, min(concurrency, MOST_CONCURRENCY), min(model.timeout, left))
+        meter = _Meter(backends, model, workload, min(concurrency, MOST_CONCURRENCY), min(model.timeout, left))
         return await meter.run(min(samples, MOST_PER_PART), min(left - model.timeout, PART_SECONDS))
 
 
+async def _takes_ignore_eos(backend: Backend, model: Model, endpoint: str, seconds: float) -> bool:
+    asking = model.model_copy(update={"overrides": model.overrides | {"ignore_eos": True}})
+    reply = await backend.send(endpoint, tiny_request(asking, endpoint, FEW_TOKENS), check_id(), seconds)
+    return isinstance(reply, Reply) and isinstance(read_answer(endpoint, reply), Answer)
+
+
 class _Meter:
-    def __init__(self, backend: Backend, model: Model, workload: Workload, concurrency: int, timeout: float) -> None:
-        self._backend, self._model, self._workload, self._timeout = backend, model, workload, timeout
+    def __init__(
+        self, backends: list[Backend], model: Model, workload: Workload, concurrency: int, timeout: float
+    ) -> None:
+        self._model, self._workload, self._timeout = model, workload, timeout
+        self._in_flight = dict.fromkeys(backends, 0)
         self._level, self._random = Level(concurrency), Random()
         self._reading = asyncio.Semaphore(8)  # large replies; a whole level's would not fit in memory
 
@@ -61,8 +80,10 @@ class _Meter:
     async def _call(self, number: int) -> None:
         endpoint, level = self._workload.endpoint, self._level
         body = outgoing(msgspec.json.encode(self._workload.body(number, self._random)), endpoint, self._model)
-        began = time.monotonic()
-        reply = await self._backend.send(endpoint, body, check_id(), self._timeout, lambda: self._reading)
+        backend, began = min(self._in_flight, key=self._in_flight.__getitem__), time.monotonic()
+        self._in_flight[backend] += 1
+        reply = await backend.send(endpoint, body, check_id(), self._timeout, lambda: self._reading)
+        self._in_flight[backend] -= 1
         seconds = time.monotonic() - began
         if isinstance(reply, Reply) and isinstance(answer := read_answer(endpoint, reply), Answer):
             level.latencies.append(round(seconds, 4))
@@ -70,4 +91,6 @@ class _Meter:
             level.output_tokens += answer.output_tokens
         else:
             kind = reply.cause if isinstance(reply, NoReply) else f"HTTP {reply.status}"
+            if isinstance(reply, Reply) and reply.status < 300:
+                kind = "invalid_answer"
             level.errors[kind] = level.errors.get(kind, 0) + 1

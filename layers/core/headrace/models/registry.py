@@ -1,5 +1,6 @@
 """Putting models into the registry, and taking them out."""
 
+import json
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
@@ -23,7 +24,7 @@ class UnknownModel(NotFound):
 class MissingSecret(Declined):
     def __init__(self, model: Model, variable: str) -> None:
         super().__init__(
-            f"Model {quoted(model.name)} takes its key from {quoted(variable)}, which is not set to "
+            f"Model {quoted(model.name)} takes a key from {quoted(variable)}, which is not set to "
             "one line of plain text. Export it and apply again."
         )
 
@@ -43,10 +44,27 @@ def registered(stack: Stack, name: str) -> ModelEntry:
 def apply_models(stack: Stack, models: Sequence[Model], environment: Mapping[str, str]) -> None:
     """Add or update these models. A secret that `environment` lacks is found before anything changes."""
     keys = {model.name: _secret(model, model.api_key_env, environment) for model in models if model.api_key_env}
+    headers = {
+        model.name: {name: _secret(model, variable, environment) for name, variable in model.headers_env.items()}
+        for model in models
+    }
     for model in models:
         if model.name in keys:
             stack.model_keys.put(model.name, keys[model.name])
+        if headers[model.name]:
+            stack.model_keys.put(_headers_of(model.name), json.dumps(headers[model.name]))
         stack.models.put(model, stack.now())
+
+
+def secret_headers(stack: Stack, model: Model) -> dict[str, str]:
+    """What `api_key_env` and `headers_env` held when the model was applied."""
+    headers: dict[str, str] = {}
+    if model.headers_env:
+        stored = json.loads(stack.model_keys.get(_headers_of(model.name)) or "{}")
+        headers = {name: value for name, value in stored.items() if name in model.headers_env}
+    if model.api_key_env and (key := (stack.model_keys.get(model.name) or "").strip()):
+        headers["Authorization"] = f"Bearer {key}"
+    return headers
 
 
 def remove(stack: Stack, name: str) -> Deployment | None:
@@ -55,6 +73,7 @@ def remove(stack: Stack, name: str) -> Deployment | None:
     refuse_while_it_has_work(stack, name)
     stack.models.delete(name)
     stack.model_keys.delete(name)
+    stack.model_keys.delete(_headers_of(name))
     try:
         return begin_teardown(stack, name, "it was removed")
     except UnreadableRecord as error:
@@ -79,6 +98,10 @@ def begin_teardown(stack: Stack, name: str, reason: str) -> Deployment | None:
     if deployment_of(stack, name).state == "down":
         return None
     return steer(stack, name, lambda latest: latest.tear_down(reason, stack.now()))
+
+
+def _headers_of(name: str) -> str:
+    return f"{name}\nheaders"  # no model can have this name
 
 
 def _secret(model: Model, variable: str, environment: Mapping[str, str]) -> str:

@@ -22,23 +22,24 @@ class Workload:
     input_tokens: int
     output_tokens: int
     bodies: list[dict[str, Any]] = field(default_factory=list)  # the user's own, in the place of made-up ones
+    ignore_eos: bool = True  # which vLLM and SGLang know. Without it an answer may end before its length
 
     def body(self, number: int, random: Random) -> dict[str, Any]:
         if self.bodies:
             body, other = (self.bodies[(number + step) % len(self.bodies)] for step in (0, 1))
             return _tagged(body, other, f"[{random.getrandbits(32):08x}] ")
         words = " ".join(random.choices(_WORDS, k=max(self.input_tokens - 9, 6)))
-        # Without ignore_eos, which vLLM and SGLang know, an answer may end before its length.
-        text, length = f"{words}. {_TASK}", {"max_tokens": self.output_tokens, "ignore_eos": True}
+        text, length = f"{words}. {_TASK}", {"max_tokens": self.output_tokens}
+        if self.ignore_eos:
+            length["ignore_eos"] = True
         bodies: dict[str, dict[str, Any]] = {
             "/v1/chat/completions": {"messages": [{"role": "user", "content": text}], **length},
             "/v1/completions": {"prompt": text, **length},
             "/v1/responses": {"input": text, "max_output_tokens": self.output_tokens},
-            "/v1/embeddings": {"input": text},
             "/v1/rerank": {"query": words[:40], "documents": [text]},
             "/v1/score": {"text_1": words[:40], "text_2": text},
         }
-        return bodies[self.endpoint]
+        return bodies.get(self.endpoint, {"input": text})
 
 
 def _tagged(body: dict[str, Any], other: dict[str, Any], tag: str) -> dict[str, Any]:
