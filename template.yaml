@@ -275,6 +275,9 @@ Resources:
               Action: [dynamodb:GetItem, dynamodb:PutItem]
               Resource: !GetAtt StateTable.Arn
             - Effect: Allow
+              Action: dynamodb:GetItem
+              Resource: !GetAtt RegistryTable.Arn
+            - Effect: Allow
               Action: [s3:GetObject, s3:GetObjectVersion, s3:ListBucket, s3:ListBucketVersions]
               Resource: [!GetAtt InputBucket.Arn, !Sub "${InputBucket.Arn}/*"]
             - Effect: Allow
@@ -307,6 +310,9 @@ Resources:
             - Effect: Allow
               Action: [dynamodb:GetItem, dynamodb:PutItem]
               Resource: !GetAtt StateTable.Arn
+            - Effect: Allow
+              Action: dynamodb:GetItem
+              Resource: !GetAtt RegistryTable.Arn
             - Effect: Allow
               Action: dynamodb:Query
               Resource: [!GetAtt RegistryTable.Arn, !GetAtt ResultsTable.Arn]  # a retry looks for truncated answers
@@ -435,7 +441,7 @@ Resources:
       Policies:
         - Statement:
             - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem]
+              Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:DeleteItem]
               Resource: !GetAtt StateTable.Arn
             - Effect: Allow
               Action: dynamodb:GetItem
@@ -463,9 +469,9 @@ Resources:
         - Statement:
             - Effect: Allow
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:Query]
-              Resource: !GetAtt StateTable.Arn
+              Resource: [!GetAtt StateTable.Arn, !Sub "${StateTable.Arn}/index/listings"]
             - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:Query]
+              Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:Query]
               Resource: !GetAtt RegistryTable.Arn
             - Effect: Allow
               Action: sqs:SendMessage
@@ -508,7 +514,7 @@ Resources:
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:Query]
               Resource: [!GetAtt StateTable.Arn, !Sub "${StateTable.Arn}/index/listings"]
             - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:Query]
+              Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:Query]
               Resource: !GetAtt RegistryTable.Arn
             - Effect: Allow
               Action: dynamodb:Query

@@ -17,8 +17,8 @@ import httpx
 
 from headrace.aws.stack import Stack
 from headrace.backends.questions import tiny_request
-from headrace.domain.owners import ApiKey
-from headrace_cli.operator import create_key, open_stack, stack_outputs
+from headrace.owners.keys import issue_key
+from headrace_cli.operator import open_stack, stack_outputs
 from headrace_cli.problems import Problem
 
 T = TypeVar("T")
@@ -39,15 +39,15 @@ def main(name: str = "") -> None:
     body = json.loads(tiny_request(model, endpoint, tokens=16)) | {"model": model.name}
     lines = [{"custom_id": f"smoke-{n}", "method": "POST", "url": endpoint, "body": body} for n in range(5)]
     content = "".join(json.dumps(line) + "\n" for line in lines).encode()
-    key_id, key = create_key(stack, "smoke")
+    record, key = issue_key(stack, "smoke")
     try:
         with httpx.Client(base_url=base_url, headers={"Authorization": f"Bearer {key}"}, timeout=35) as api:
             check_api(api, content, endpoint)
             check_s3_upload(stack, api, outputs["InputBucket"], content)
-            stack.registry.delete(ApiKey.at(key_id))
+            stack.registry.delete(record.key)
             expect("a revoked key is refused", api.get("/batches").status_code, 401)
     finally:
-        stack.registry.delete(ApiKey.at(key_id))
+        stack.registry.delete(record.key)
     print("All checks passed.")
 
 

@@ -10,7 +10,6 @@ from headrace.aws import clients
 from headrace.aws.stack import Stack
 from headrace.domain.faults import quoted
 from headrace.domain.migrations import STACK_FORMAT
-from headrace.owners.keys import issue_key
 from headrace.settings import Settings
 from headrace_cli.problems import Problem
 
@@ -54,8 +53,3 @@ def _check_format(name: str, outputs: Mapping[str, str]) -> None:
             f"Stack {quoted(name)} is too new for this command to change safely. "
             "Install the release of Headrace that the stack was deployed from."
         )
-
-
-def create_key(stack: Stack, owner: str) -> tuple[str, str]:
-    record, text = issue_key(stack, owner)
-    return record.id, text

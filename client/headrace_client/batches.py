@@ -115,14 +115,16 @@ class Batches:
         errors = (result for result in self.results(batch) if result.failed)
         return islice(errors, batch.request_counts.failed)  # no need to page past the last
 
-    def list(self, limit: int | None = None) -> Iterator[Batch]:
-        """Newest first."""
-        return islice(self._pages(min(limit or 100, 100)), limit)
+    def list(
+        self, limit: int | None = None, *, status: str | None = None, model: str | None = None, owner: str | None = None
+    ) -> Iterator[Batch]:
+        """Newest first. `status` may also be "unfinished". An operator's key lists every owner's, or `owner`'s."""
+        return islice(self._pages(min(limit or 100, 100), status=status, model=model, owner=owner), limit)
 
-    def _pages(self, size: int) -> Iterator[Batch]:
+    def _pages(self, size: int, **filters: str | None) -> Iterator[Batch]:
         after = None
         while True:
-            reply = decode_json(self._connection.get("/batches", limit=size, after=after), "data")
+            reply = decode_json(self._connection.get("/batches", limit=size, after=after, **filters), "data")
             yield from map(decode_batch, reply["data"])
             if not reply.get("has_more"):
                 return

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import date
 from typing import Self
 
 from headrace.domain.batches import window_seconds
+from headrace.domain.reports import UsageRow
 from headrace_client.batches import Batches
 from headrace_client.connection import Connection, Refused, checked_base_url, checked_key, open_http
 from headrace_client.errors import HeadraceError, UsageError
 from headrace_client.files import Files
 from headrace_client.progress import Display, display_for_here
-from headrace_client.replies import Batch
+from headrace_client.replies import Batch, decode_json
 from headrace_client.request_files import Requests, request_file
 
 
@@ -70,6 +72,12 @@ class Headrace:
             with suppress(HeadraceError):
                 self.files.delete(file_id)
             raise
+
+    def usage(self, start: date | None = None, end: date | None = None, *, owner: str | None = None) -> list[UsageRow]:
+        """Tokens and cost by UTC day, owner and model. By default this month's."""
+        days = {name: str(day) for name, day in (("start", start), ("end", end)) if day}
+        content = self._connection.get("/usage", **days, owner=owner)
+        return [UsageRow.model_validate(row) for row in decode_json(content, "data")["data"]]
 
     def run(self, requests: Requests) -> Batch:
         """`submit`, then wait for the batch to end. `batches.results` reads it."""

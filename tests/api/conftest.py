@@ -5,7 +5,7 @@ import pytest
 from openai import OpenAI
 
 from headrace.aws.stack import Stack
-from headrace.domain.owners import ApiKey
+from headrace.owners.keys import issue_key
 from tests.api.gateway import HOST, Gateway
 from tests.support.moto_stack import Clock, moto_stack
 
@@ -30,9 +30,8 @@ def gateway(stack: Stack) -> Gateway:
 def client_of(stack: Stack, gateway: Gateway) -> Callable[[str], OpenAI]:
     """The official client with a new key. It checks each reply against its own types."""
 
-    def connect(owner: str) -> OpenAI:
-        key, text = ApiKey.issue(owner, stack.now())
-        stack.registry.create(key)
+    def connect(owner: str | None, **options) -> OpenAI:
+        _, text = issue_key(stack, owner, **options)
         return OpenAI(
             base_url=f"http://{HOST}/v1",
             api_key=text,
@@ -47,6 +46,11 @@ def client_of(stack: Stack, gateway: Gateway) -> Callable[[str], OpenAI]:
 @pytest.fixture
 def client(client_of: Callable[[str], OpenAI]) -> OpenAI:
     return client_of("ada")
+
+
+@pytest.fixture
+def operator(client_of: Callable[[str | None], OpenAI]) -> OpenAI:
+    return client_of(None)
 
 
 @pytest.fixture

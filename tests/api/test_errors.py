@@ -109,7 +109,7 @@ def test_a_path_may_keep_its_v1_as_under_a_custom_domain(http):
     ],
 )
 def test_only_a_passing_fault_of_aws_is_a_503(stack, http, monkeypatch, error, status):
-    monkeypatch.setattr(stack.registry, "get", raising(error))
+    monkeypatch.setattr(stack.registry, "get_many", raising(error))
     assert refusal(http.get("/batches"))[0] == status
 
 

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from headrace.api.resolver import ROUTES
-from headrace.domain.owners import ApiKey
+from headrace.owners.keys import revoke_key
 from tests.api.batches import create, expire, start, upload
 
 
@@ -19,7 +19,7 @@ def test_no_route_answers_without_a_valid_key(client, http):
 
 def test_a_revoked_key_stops_at_once_and_the_owners_other_keys_go_on(stack, client, client_of):
     batch_id = create(client)
-    stack.registry.delete(ApiKey.at(ApiKey.id_in(client.api_key)))
+    revoke_key(stack, client.api_key)
     with pytest.raises(openai.AuthenticationError):
         client.batches.retrieve(batch_id)
     assert client_of("ada").batches.retrieve(batch_id).id == batch_id

@@ -12,13 +12,16 @@ from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import Deployment
 from headrace.domain.files import File, Upload
+from headrace.domain.keys import ApiKey, KeyUse
 from headrace.domain.lanes import Lane
-from headrace.domain.owners import ApiKey, Owner, Roster
+from headrace.domain.owners import Owner, OwnerLimits, Roster
 from headrace.domain.quarantine import Quarantine
 from headrace.domain.receipts import Receipt
 from headrace.domain.records import FORMAT, Key, Record
 from headrace.domain.registrations import LaterSettings, Registration
 from headrace.domain.shards import Shard
+from headrace.domain.tags import Tag, Tagging
+from headrace.domain.usage import DailyUsage, Meter
 from headrace.domain.weights import Weights
 from tests.support.lines import numbered, parsed
 from tests.support.model_server import ModelServer
@@ -30,6 +33,7 @@ KINDS = {"key": ApiKey, "model": Registration, "model-settings": LaterSettings} 
     kind.__name__.lower(): kind
     for kind in (Backlog, Batch, Deployment, File, Lane, Owner, Quarantine, Receipt, Roster, Shard, Upload, Weights)
 }
+SINCE_THE_LAST_FIXTURE = (DailyUsage, KeyUse, Meter, OwnerLimits, Tag, Tagging)
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -65,7 +69,9 @@ def test_every_record_opens_under_its_key_with_all_its_fields(records):
 
 
 def test_every_kind_of_record_is_known_here():
-    assert {kind.__name__ for kind in Record.__subclasses__()} == {kind.__name__ for kind in KINDS.values()}
+    assert {kind.__name__ for kind in Record.__subclasses__()} == {
+        kind.__name__ for kind in (*KINDS.values(), *SINCE_THE_LAST_FIXTURE)
+    }
 
 
 @pytest.mark.parametrize("caught", ["completed", "assembling", "running", "splitting"])

@@ -6,9 +6,10 @@ import pytest
 
 from headrace.domain.deployments import Deployment
 from headrace.domain.files import Location
+from headrace.domain.keys import ApiKey
 from headrace.domain.migrations import STACK_FORMAT
 from headrace.domain.models import Model
-from headrace.domain.owners import ApiKey, Owner
+from headrace.domain.owners import Owner
 from headrace.domain.registrations import LaterSettings, Registration
 from headrace.domain.weights import Weights
 from headrace_cli import operator
@@ -88,7 +89,7 @@ def test_weights_that_an_unreadable_entry_may_name_are_kept(stack, headrace, unr
 
 def test_an_unreadable_key_or_owner_is_named_and_harms_no_other(stack, headrace):
     key_id = headrace("keys", "create", "--owner", "ada")[1]["id"]
-    damage(stack, "registry", ApiKey.at("0123456789ab"))
+    damage(stack, "registry", ApiKey.places("0123456789ab")[0])
     damage(stack, "registry", Owner.at("bob"))
     _, keys, said = headrace("keys", "list")
     assert ([key["id"] for key in keys], "0123456789ab" in said) == ([key_id], True)

@@ -96,7 +96,8 @@ def test_a_rejected_file_names_its_fault_and_costs_no_earlier_results(stack, tmp
 def test_a_key_works_until_it_is_revoked(stack):
     key = stack.cli("keys", "create", "--owner", owner := token_hex(4))
     assert stack.openai(key["key"]).batches.list().data == []
-    assert [sorted(each) for each in stack.cli("keys", "list", "--owner", owner)] == [["created_at", "id", "owner"]]
+    (listed,) = stack.cli("keys", "list", "--owner", owner)
+    assert sorted(listed) == ["created_at", "expires_at", "id", "label", "last_used", "operator", "owner"]
     stack.cli("keys", "revoke", key["id"])
     with pytest.raises(openai.AuthenticationError):
         stack.openai(key["key"]).batches.list()

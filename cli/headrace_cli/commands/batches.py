@@ -1,5 +1,6 @@
 """`headrace batches`: an owner's batches."""
 
+import re
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace_cli.options import BodyFields, read_body_fields
-from headrace_cli.terminal import AsJson, local_time, print_json, print_table, printable
+from headrace_cli.terminal import AsJson, dollars, local_time, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from headrace_client import Batch
@@ -23,29 +24,45 @@ BatchId = Annotated[str, typer.Argument(metavar="ID", help="The batch's id.")]
 @app.command("list")
 def list_batches(
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many at most.")] = 20,
+    status: Annotated[str | None, typer.Option(metavar="S", help="Only those with this status, or unfinished.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only those with lines for this model.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="With an operator key, only this owner's.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List batches, newest first."""
     from headrace_client import Headrace
 
     with Headrace() as client:
-        batches = list(client.batches.list(limit))
+        batches = list(client.batches.list(limit, status=status, model=model, owner=owner))
     if as_json:
         print_json([batch.model_dump() for batch in batches])
     elif batches:
-        print_table(("ID", "STATUS", "ANSWERED", "FAILED", "AGE", "MODEL"), map(_row, batches))
+        rows = [_row(batch) for batch in batches]
+        hidden = "OWNER" if len({batch.owner for batch in batches}) == 1 else None
+        columns = [column for column in rows[0] if column != hidden]
+        print_table(columns, [[row[column] for column in columns] for row in rows])
+    elif status or model or owner:
+        print("No batch matches.")
     else:
         print('No batches. Start one with "headrace run FILE -o DIR".')
 
 
-def _row(batch: "Batch") -> tuple[object, ...]:
+def _row(batch: "Batch") -> dict[str, object]:
     counts = batch.request_counts
-    answered = f"{counts.completed:,}/{counts.total:,}" if counts.total else None
-    return batch.id, batch.status, answered, f"{counts.failed:,}", _age(batch.created_at), batch.model
+    return {
+        "ID": batch.id,
+        "OWNER": batch.owner,
+        "STATUS": batch.status,
+        "ANSWERED": f"{counts.completed:,}/{counts.total:,}" if counts.total else None,
+        "FAILED": f"{counts.failed:,}",
+        "AGE": _age(batch.created_at),
+        "MODEL": batch.model,
+        "SOURCE": batch.source and re.sub("^s3://[^/]+/", "", batch.source),  # the bucket is always the same
+    }
 
 
 def _age(timestamp: int) -> str:
-    """In place of a date, so that the list fits 80 columns."""
+    """In place of a date, to keep the list narrow."""
     seconds = int(time.time()) - timestamp
     for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
         if seconds >= size:
@@ -90,6 +107,8 @@ def _facts(batch: "Batch") -> dict[str, str | None]:
     counts, usage, progress = batch.request_counts, batch.usage, batch.progress
     return {
         "Batch": batch.id,
+        "Owner": batch.owner,
+        "Source": batch.source,
         "Status": batch.status,
         "Progress": pace(batch) if progress else None,
         "Waiting for": progress.waiting_for if progress else None,
@@ -97,6 +116,7 @@ def _facts(batch: "Batch") -> dict[str, str | None]:
         "Endpoint": batch.endpoint,
         "Requests": f"{counts.total:,}: {counts_in_words(batch)}",
         "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        "Cost": dollars(batch.cost),
         "Created": local_time(batch.created_at),
         "Deadline": local_time(batch.expires_at) if progress else None,
         "Metadata": ", ".join(f"{name}={value}" for name, value in (batch.metadata or {}).items()),

@@ -1,17 +1,29 @@
-"""`headrace keys`: owners' API keys."""
+"""`headrace keys`: owners' and operators' API keys."""
 
-from typing import Annotated
+import re
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from headrace_cli.problems import Problem
 from headrace_cli.terminal import AsJson, local_time, print_json, print_table, say
 
+if TYPE_CHECKING:
+    from headrace.domain.keys import ApiKey
+
 app = typer.Typer(no_args_is_help=True, help="Issue and revoke API keys. For the operator.")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @app.command()
 def create(
-    owner: Annotated[str, typer.Option(metavar="NAME", help="Whose files and batches the key reaches.")],
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="Whose files and batches the key reaches.")] = None,
+    for_operator: Annotated[
+        bool, typer.Option("--operator", help="A key that sees and steers every owner's batches, and reads none.")
+    ] = False,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")] = None,
+    expires_in: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 12h or 90d.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Issue a key. Only its hash is stored, so it is shown once."""
@@ -19,13 +31,23 @@ def create(
     from headrace.owners.keys import issue_key
     from headrace_cli import operator
 
-    check_owner_name(owner)
-    record, key = issue_key(operator.open_stack(), owner)
+    if for_operator == (owner is not None):
+        raise Problem("give either --owner NAME or --operator.", 2)
+    if owner is not None:
+        check_owner_name(owner)
+    seconds = None if expires_in is None else _seconds(expires_in)
+    record, key = issue_key(operator.open_stack(), owner, label=label, seconds=seconds)
     if as_json:
-        print_json({"id": record.id, "key": key, "owner": owner})
+        print_json(_as_json(record) | {"key": key})
     else:
-        say(f"Key {record.id}, for {owner}. Save it now: it cannot be shown again.")
+        say(f"Key {record.id}, for {_holder(record)}. Save it now: it cannot be shown again.")
         print(key)
+
+
+def _seconds(text: str) -> int:
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", text)):
+        raise Problem("--expires-in is a number and a unit of s, m, h or d, such as 90d.", 2)
+    return int(match[1]) * _UNITS[match[2]]
 
 
 @app.command("list")
@@ -34,17 +56,24 @@ def list_keys(
     as_json: AsJson = False,
 ) -> None:
     """List the keys, without their secrets."""
-    from headrace.owners.keys import all_keys
+    from headrace.owners.keys import all_keys, last_used
     from headrace_cli import operator
 
-    found = all_keys(operator.open_stack(any_format=True))
+    stack = operator.open_stack(any_format=True)
+    found, used = all_keys(stack), last_used(stack)
     keys = [key for key in found.readable if owner in (None, key.owner)]
     for key_id, why in found.unreadable.items():
         say(f'Key {key_id} is left out, and "headrace keys revoke" can remove it. {why}')
     if as_json:
-        print_json([{"id": key.id, "owner": key.owner, "created_at": key.created_at} for key in keys])
+        print_json([_as_json(key) | {"last_used": used.get(key.id)} for key in keys])
     elif keys:
-        print_table(("ID", "OWNER", "CREATED"), [(key.id, key.owner, local_time(key.created_at)) for key in keys])
+        print_table(
+            ("ID", "OWNER", "CREATED", "EXPIRES", "LAST USED", "LABEL"),
+            [
+                (it.id, _holder(it), local_time(it.created_at), _expiry(it, stack.now()), used.get(it.id), it.label)
+                for it in keys
+            ],
+        )
     else:
         print('No keys. Issue one with "headrace keys create --owner NAME".')
 
@@ -62,4 +91,19 @@ def revoke(
     if as_json:
         print_json({"id": key_id, "owner": key and key.owner, "revoked": True})
     else:
-        print(f"Revoked key {key_id} of {key.owner}." if key else f"Revoked key {key_id}.")
+        print(f"Revoked key {key_id} of {_holder(key)}." if key else f"Revoked key {key_id}.")
+
+
+def _as_json(key: "ApiKey") -> dict[str, object]:
+    fields = ("id", "owner", "created_at", "label", "expires_at")
+    return {name: getattr(key, name) for name in fields} | {"operator": key.owner is None}
+
+
+def _holder(key: "ApiKey") -> str:
+    return key.owner or "(operator)"
+
+
+def _expiry(key: "ApiKey", now: float) -> str | None:
+    if key.expires_at is None:
+        return None
+    return "expired" if key.has_expired(now) else local_time(key.expires_at)

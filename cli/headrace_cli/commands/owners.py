@@ -1,14 +1,17 @@
-"""`headrace owners`: an owner's rate limit and webhook."""
+"""`headrace owners`: an owner's limits and webhook."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from headrace_cli.problems import Problem
-from headrace_cli.terminal import AsJson, print_json, print_table, say
+from headrace_cli.terminal import AsJson, print_json, print_table, printable, say
 
-app = typer.Typer(no_args_is_help=True, help="Set owners' rate limits and webhooks. For the operator.")
+if TYPE_CHECKING:
+    from headrace.owners.settings import Settings
+
+app = typer.Typer(no_args_is_help=True, help="Set owners' limits and webhooks. For the operator.")
 
 
 @app.command("set")
@@ -21,11 +24,15 @@ def set_owner(
     webhook_url: Annotated[str | None, typer.Option(metavar="URL", help="Told when a batch ends.")] = None,
     no_webhook: Annotated[bool, typer.Option("--no-webhook", help="Remove the webhook and its secret.")] = False,
     rotate_secret: Annotated[bool, typer.Option("--rotate-secret", help="Sign with a new secret.")] = False,
+    models: Annotated[str | None, typer.Option(metavar="A,B", help="The only models that it may use.")] = None,
+    all_models: Annotated[bool, typer.Option("--all-models", help="Let it use every model.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Change the settings that are given, and show them all."""
     if no_rate_limit and requests_per_minute:
         raise Problem("give either --requests-per-minute or --no-rate-limit.", 2)
+    if all_models and models is not None:
+        raise Problem("give either --models or --all-models.", 2)
     if no_webhook and (webhook_url is not None or rotate_secret):
         raise Problem("--no-webhook goes with neither --webhook-url nor --rotate-secret.", 2)
 
@@ -37,35 +44,45 @@ def set_owner(
         changes["requests_per_minute"] = requests_per_minute
     if webhook_url is not None or no_webhook:
         changes["webhook_url"] = webhook_url
+    if models is not None or all_models:
+        changes["models"] = None if models is None else sorted({name.strip() for name in models.split(",")})
     settings.check_changes(name, changes)
-    owner, secret = settings.set_owner(operator.open_stack(), name, changes, rotate_secret=rotate_secret)
+    changed, secret = settings.set_owner(operator.open_stack(), name, changes, rotate_secret=rotate_secret)
     if as_json:
-        print_json(asdict(owner) | {"webhook_secret": secret})
+        print_json(_as_json(changed) | {"webhook_secret": secret})
     else:
-        rows = {
-            "Owner": owner.name,
-            "Requests a minute": owner.requests_per_minute or "no limit",
-            "Webhook": owner.webhook_url,
-            "Webhook secret": secret,
-        }
-        for label, value in rows.items():  # no table, which would fold the secret
-            print(f"{label:<19}{value or '-'}")
+        for label, value in (_in_words(changed) | {"Webhook secret": secret}).items():
+            print(printable(f"{label:<19}{value or '-'}"))  # no table, which would fold the secret
 
 
 @app.command("list")
 def list_owners(as_json: AsJson = False) -> None:
-    """List the owners that have a key or a setting."""
+    """List the owners that have a key or a setting, or have had a batch."""
     from headrace.owners.settings import all_owners
     from headrace_cli import operator
 
     entries = all_owners(operator.open_stack(any_format=True))
     for entry in entries:
         if entry.problem:
-            say(f"The settings of {entry.owner.name} are left out. {entry.problem}")
+            say(f"The settings of {entry.settings.owner.name} are left out. {entry.problem}")
     if as_json:
-        print_json([asdict(entry.owner) | {"keys": entry.keys} for entry in entries])
+        print_json([_as_json(entry.settings) | {"keys": entry.keys} for entry in entries])
+    elif entries:
+        rows = [{"Owner": None, "Keys": entry.keys} | _in_words(entry.settings) for entry in entries]
+        print_table([label.upper() for label in rows[0]], [list(row.values()) for row in rows])
     else:
-        print_table(
-            ("OWNER", "KEYS", "REQUESTS A MINUTE", "WEBHOOK"),
-            [(it.owner.name, it.keys, it.owner.requests_per_minute, it.owner.webhook_url) for it in entries],
-        )
+        print('No owners. One comes into being with "headrace keys create --owner NAME".')
+
+
+def _as_json(settings: "Settings") -> dict[str, object]:
+    return asdict(settings.owner) | asdict(settings.limits)
+
+
+def _in_words(settings: "Settings") -> dict[str, object]:
+    owner, limits = settings.owner, settings.limits
+    return {
+        "Owner": owner.name,
+        "Requests a minute": owner.requests_per_minute or "no limit",
+        "Models": "all" if limits.models is None else ", ".join(limits.models),
+        "Webhook": owner.webhook_url,
+    }

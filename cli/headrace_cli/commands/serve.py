@@ -97,7 +97,10 @@ def _read_parameters(given: list[str]) -> dict[str, str]:
 
 def _as_json(stack: "LocalStack") -> str:
     return json.dumps(
-        {name: getattr(stack, name) for name in ("base_url", "api_key", "input_bucket", "output_bucket", "env")}
+        {
+            name: getattr(stack, name)
+            for name in ("base_url", "api_key", "operator_key", "input_bucket", "output_bucket", "env")
+        }
     )
 
 
@@ -107,6 +110,7 @@ Headrace is running. Ctrl-C stops it and saves its state.
 
   Base URL       {stack.base_url}
   API key        {stack.api_key}
+  Operator key   {stack.operator_key}
   Input bucket   s3://{stack.input_bucket}
   Output bucket  s3://{stack.output_bucket}
   Logs           {state / "logs"}

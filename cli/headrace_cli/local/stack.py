@@ -31,6 +31,7 @@ _LEASES_LAPSE_SECONDS = 31
 class LocalStack:
     base_url: str
     api_key: str
+    operator_key: str
     input_bucket: str
     output_bucket: str
     env: dict[str, str]
@@ -49,6 +50,7 @@ class LocalStack:
 class _LastRun:
     port: int = 0
     api_key: str = ""
+    operator_key: str = ""
     stopped_at: float = 0
 
 
@@ -68,12 +70,14 @@ def local_stack(state: Path, *, port: int | None, parameters: Mapping[str, str])
                 running.enter_context(_resuming(emulator, deployment.physical_id("SweeperFunction"), last.stopped_at))
             else:
                 _, last.api_key = issue_key(operator.open_stack(emulator.session, STACK_NAME), "default")
+            if deployment.created or not last.operator_key:
+                _, last.operator_key = issue_key(operator.open_stack(emulator.session, STACK_NAME), None)
         except BotoCoreError:
             emulator.check()
             raise
         last.port = emulator.port
         _write_private(state / "serve.json", json.dumps(asdict(last)))
-        stack = _describe(emulator, outputs, last.api_key)
+        stack = _describe(emulator, outputs, last)
         _write_env(state / "env", stack.env)
         _write_private(state / "sam-env.json", json.dumps(_sam_env(emulator, outputs["CheckerFunction"]), indent=2))
         yield stack
@@ -137,7 +141,7 @@ def _resuming(emulator: Emulator, sweeper: str, stopped_at: float) -> Iterator[N
         again.cancel()
 
 
-def _describe(emulator: Emulator, outputs: Mapping[str, str], api_key: str) -> LocalStack:
+def _describe(emulator: Emulator, outputs: Mapping[str, str], last: _LastRun) -> LocalStack:
     on_aws = urlsplit(outputs["BaseUrl"])
     base_url = f"{emulator.url}/_aws/execute-api/{on_aws.netloc.split('.')[0]}{on_aws.path}"
     env = {
@@ -146,12 +150,14 @@ def _describe(emulator: Emulator, outputs: Mapping[str, str], api_key: str) -> L
         "AWS_ACCESS_KEY_ID": DUMMY_KEY,
         "AWS_SECRET_ACCESS_KEY": DUMMY_KEY,
         "HEADRACE_BASE_URL": base_url,
-        "HEADRACE_API_KEY": api_key,
+        "HEADRACE_API_KEY": last.api_key,
         "HEADRACE_STACK": STACK_NAME,
         "INPUT_BUCKET": outputs["InputBucket"],
         "OUTPUT_BUCKET": outputs["OutputBucket"],
     }
-    return LocalStack(base_url, api_key, outputs["InputBucket"], outputs["OutputBucket"], env, emulator)
+    return LocalStack(
+        base_url, last.api_key, last.operator_key, outputs["InputBucket"], outputs["OutputBucket"], env, emulator
+    )
 
 
 def _sam_env(emulator: Emulator, function: str) -> dict[str, dict[str, str]]:

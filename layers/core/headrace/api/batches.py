@@ -9,24 +9,25 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from headrace.api.call import Call
 from headrace.api.errors import Refusal
 from headrace.api.idempotency import open_once
-from headrace.api.paging import Page, listed
+from headrace.api.paging import Page, page_size
 from headrace.api.replies import JSON, inline
 from headrace.api.routing import Routes
-from headrace.api.shapes import ExpiresAfter, Shape
-from headrace.batches import lifecycle
+from headrace.api.shapes import ExpiresAfter, OwnerFilter, Shape
+from headrace.batches import listing, steering
 from headrace.batches.create import Options, new_batch
 from headrace.batches.lenient_options import LENIENT, unknown_fields, with_lenient
-from headrace.batches.progress import Survey, describe
+from headrace.batches.progress import describe
 from headrace.batches.read_results import results_page
 from headrace.batches.retry import Retry, checked_overrides, new_retry
+from headrace.batches.views import view_of, views_of
 from headrace.domain.batch_view import BatchObject
-from headrace.domain.batches import Batch, window_seconds
+from headrace.domain.batches import Batch, Status, window_seconds
 from headrace.domain.faults import quoted
 from headrace.domain.files import File
 from headrace.domain.models import Endpoint
 from headrace.domain.results import place_of
 from headrace.inputs.lines import endpoint_of
-from headrace.telemetry import logger
+from headrace.owners.access import find_visible
 
 routes = Routes()
 
@@ -89,6 +90,9 @@ class NewRetry(Opening):
 class BatchQuery(Shape):
     after: str = ""
     limit: int = Field(default=20, ge=1, le=100)
+    status: Literal[Status, "unfinished"] | None = None
+    model: str = Field(default="", max_length=200, description="Only the batches with lines for this model.")
+    owner: OwnerFilter = ""
 
 
 class ResultQuery(Shape):
@@ -123,30 +127,29 @@ def create_batch(call: Call, body: NewBatch) -> BatchObject:
         if file.purpose != "batch":
             message = f'File {file.id} holds results. Give one with the purpose "batch", or retry its batch.'
             raise Refusal.invalid("input_file_id", message)
-        return new_batch(call.stack, batch_id, file, with_lenient(call.stack, options, dict(body)))
+        return new_batch(call.stack, batch_id, file, with_lenient(call.stack, call.owner, options, dict(body)))
 
     return describe(call.stack, open_once(call, body.idempotency_key, body.parameters(), make))
 
 
 @routes.add("GET", "/batches")
 def list_batches(call: Call, query: BatchQuery) -> BatchList:
-    """List the owner's batches, newest first."""
-    batches = listed(call, Batch, "batches", query.after, query.limit)
-    return BatchList.of(map(Survey(call.stack).describe, batches), query.limit)
+    """List the owner's batches, or for an operator every owner's, newest first."""
+    wanted = listing.BatchFilter(query.owner or None, query.status, query.model or None)
+    batches = listing.list_batches(call.stack, call.caller, wanted, query.after, page_size(query.limit))
+    return BatchList.of(views_of(call.stack, call.caller, batches), query.limit)
 
 
 @routes.add("GET", "/batches/<batch_id>")
 def retrieve_batch(call: Call, batch_id: str) -> BatchObject:
     """Describe a batch, with its counts, usage and progress so far."""
-    return describe(call.stack, call.find(Batch, batch_id))
+    return view_of(call.stack, call.caller, find_visible(call.stack, call.caller, batch_id))
 
 
 @routes.add("POST", "/batches/<batch_id>/cancel")
 def cancel_batch(call: Call, batch_id: str) -> BatchObject:
     """Stop a batch, and keep the results that it has. Safe to repeat."""
-    batch = lifecycle.cancel(call.stack, call.find(Batch, batch_id).id)
-    logger.info("Its owner cancelled the batch")
-    return describe(call.stack, batch)
+    return view_of(call.stack, call.caller, steering.cancel_batch(call.stack, call.caller, batch_id))
 
 
 @routes.add("POST", "/batches/<batch_id>/retry", idempotent=True)

@@ -14,12 +14,21 @@ from headrace.aws.clients import Busy, code_of
 from headrace.aws.s3 import Gone
 from headrace.batches.retry import CannotRetry
 from headrace.domain.batches import CannotCancel
-from headrace.domain.faults import quoted
+from headrace.domain.errors import Conflict, Declined, Forbidden, NotFound
 from headrace.domain.owners import TooManyBatches
+from headrace.domain.records import UnreadableRecord
+from headrace.owners.access import BadKey
 from headrace.telemetry import logger
 
 _THROTTLED = ("Throttl", "ThroughputExceeded", "LimitExceeded", "SlowDown", "TooManyRequests", "RequestTimeout")
-_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
+_STATUSES = {BadKey: 401, Forbidden: 403, NotFound: 404, Conflict: 409}
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    429: "rate_limit_error",
+    500: "server_error",
+    503: "server_error",
+}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     409: {"x-should-retry": "false"},  # or OpenAI's clients would send it twice more
@@ -48,11 +57,6 @@ class Refusal(Exception):
     @classmethod
     def invalid(cls, param: str | None, message: str) -> Self:
         return cls(400, "invalid_value", message, param)
-
-    @classmethod
-    def not_found(cls, what: str, given: str, param: str | None = None) -> Self:
-        message = f"There is no {what} {quoted(given)}. Check the id and the key; it may also have expired."
-        return cls(404, "not_found", message, param)
 
     @classmethod
     def of_validation(cls, error: ValidationError) -> Self:
@@ -84,6 +88,11 @@ def _refusal_for(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
+        case Declined():
+            status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+            return Refusal(status, error.code, str(error), error.param)
+        case UnreadableRecord():
+            return Refusal(500, "internal_error", str(error))
         case CannotCancel():
             return Refusal(409, "batch_not_cancellable", str(error))
         case CannotRetry():

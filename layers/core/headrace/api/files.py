@@ -7,7 +7,7 @@ from pydantic import Field
 
 from headrace.api.call import Call
 from headrace.api.forms import Attachment
-from headrace.api.paging import Page, listed
+from headrace.api.paging import Page, page_size
 from headrace.api.replies import LARGEST_BODY, inline
 from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
@@ -15,6 +15,7 @@ from headrace.api.wire import FileDeleted, FileObject
 from headrace.aws.stack import Stack
 from headrace.domain.files import File, Location
 from headrace.domain.ids import fresh_id
+from headrace.owners.access import NoSuch, stored
 
 routes = Routes()
 
@@ -43,19 +44,27 @@ def file_location(stack: Stack, file_id: str) -> Location:
 @routes.add("POST", "/files")
 def create_file(call: Call, form: NewFile) -> FileObject:
     """Upload a file of up to 4 MiB."""
-    stack, file_id, sent = call.stack, fresh_id("file-"), form.file
+    stack, owner, file_id, sent = call.stack, call.owner, fresh_id("file-"), form.file
     location, now = file_location(stack, file_id), stack.now()
     stack.objects.write(location, sent.content)
     expires_at = int(now) + ExpiresAfter.within(stack.settings.retention_seconds, form.expires_after)
-    file = File(file_id, call.owner, sent.filename, "batch", len(sent.content), location, now, expires_at)
+    file = File(file_id, owner, sent.filename, "batch", len(sent.content), location, now, expires_at)
     return FileObject.of(stack.state.create(file))
 
 
 @routes.add("GET", "/files")
 def list_files(call: Call, query: FileQuery) -> FileList:
     """List the owner's files."""
-    files = listed(call, File, "files", query.after, query.limit, newest_first=query.order == "desc")
-    return FileList.of((FileObject.of(file) for file in files if query.purpose in ("", file.purpose)), query.limit)
+    stack, owner, past = call.stack, call.owner, None
+    if query.after:  # a client that deletes as it pages asks for what follows a file that is gone
+        last = stored(stack, File, query.after)
+        if last is None or last.owner != owner:
+            raise NoSuch("file", query.after, "after")
+        past = last.listing.rank
+    newest_first, page = query.order == "desc", page_size(query.limit)
+    files = stack.state.listed(File, f"files#{owner}", past=past, newest_first=newest_first, page=page)
+    wanted = (file for file in files if file.exists(stack.now()) and query.purpose in ("", file.purpose))
+    return FileList.of(map(FileObject.of, wanted), query.limit)
 
 
 @routes.add("GET", "/files/<file_id>")

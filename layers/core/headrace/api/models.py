@@ -11,7 +11,9 @@ from headrace.api.routing import Routes
 from headrace.api.shapes import Shape
 from headrace.domain.faults import quoted
 from headrace.domain.models import Endpoint
+from headrace.domain.prices import Price
 from headrace.domain.registrations import ModelEntry
+from headrace.owners.access import models_for
 
 routes = Routes()
 
@@ -24,10 +26,11 @@ class ModelObject(Shape):
     created: int
     owned_by: Literal["headrace"] = "headrace"
     endpoints: list[Endpoint] = Field(description="What a batch may ask of it.")
+    price: Price | None
 
     @classmethod
     def of(cls, entry: ModelEntry) -> Self:
-        return cls(id=entry.name, created=entry.created_at, endpoints=entry.model.endpoints)
+        return cls(id=entry.name, created=entry.created_at, endpoints=entry.model.endpoints, price=entry.model.price)
 
 
 class ModelList(Shape):
@@ -37,8 +40,9 @@ class ModelList(Shape):
 
 @routes.add("GET", "/models")
 def list_models(call: Call) -> ModelList:
-    """List the registered models."""
-    return ModelList(data=[ModelObject.of(entry) for entry in call.stack.models.entries() if not entry.problem])
+    """List the registered models that the key may use."""
+    entries = models_for(call.stack, call.caller.key.owner)
+    return ModelList(data=[ModelObject.of(entry) for entry in entries if not entry.problem])
 
 
 @routes.add("GET", "/models/<model>")

@@ -1,16 +1,12 @@
-"""Pages of an owner's files or batches."""
+"""Pages of files or batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Generic, Literal, Self, TypeVar
 
-from headrace.api.call import Call
 from headrace.api.shapes import Shape
 from headrace.api.wire import FileObject
 from headrace.domain.batch_view import BatchObject
-from headrace.domain.batches import Batch
-from headrace.domain.files import File
 
-Listed = TypeVar("Listed", File, Batch)
 Item = TypeVar("Item", FileObject, BatchObject)
 
 PAGE_BYTES = 2_000_000  # Lambda's reply holds 6 MiB, and escaping can treble a text
@@ -37,11 +33,6 @@ class Page(Shape, Generic[Item]):
         return cls(data=data, first_id=first_id, last_id=last_id, has_more=has_more)
 
 
-def listed(
-    call: Call, kind: type[Listed], name: str, after: str | None, limit: int, *, newest_first: bool = True
-) -> Iterator[Listed]:
-    # A client that deletes as it pages asks for what follows a file that is gone.
-    past = call.find_even_if_gone(kind, after, "after").listing.rank if after else None
-    page = min(max(limit + 1, 21), 500)
-    records = call.stack.state.listed(kind, f"{name}#{call.owner}", past=past, newest_first=newest_first, page=page)
-    return (record for record in records if record.exists(call.stack.now()))
+def page_size(limit: int) -> int:
+    """How many records to read at a time, to fill a page and see whether it has more."""
+    return min(max(limit + 1, 21), 500)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from aws_lambda_powertools.event_handler import APIGatewayRestResolver, Response
 
-from headrace.api import batches, files, models, openapi, uploads
+from headrace.api import batches, files, models, openapi, uploads, usage
 from headrace.api.call import Call
 from headrace.api.errors import Refusal, reply_to
 from headrace.api.replies import JSON
@@ -15,7 +15,7 @@ from headrace.aws.stack import Stack
 from headrace.domain.faults import quoted
 from headrace.telemetry import logger
 
-ROUTES = [*files.routes, *uploads.routes, *batches.routes, *models.routes]
+ROUTES = [*files.routes, *uploads.routes, *batches.routes, *models.routes, *usage.routes]
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY"}
 
 
@@ -44,7 +44,7 @@ def resolver_for(stack: Stack) -> APIGatewayRestResolver:
 
     def unknown(_: Exception) -> NoReturn:
         asked = quoted(f"{app.current_event.http_method} {app.current_event.path}")
-        message = f"There is no route {asked}. Headrace serves /v1/files, /v1/uploads, /v1/batches and /v1/models."
+        message = f"There is no route {asked}. GET /v1/openapi.json lists those there are."
         raise Refusal(404, "unknown_url", message)
 
     for route in ROUTES:

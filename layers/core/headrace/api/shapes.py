@@ -1,8 +1,10 @@
 """What the bodies of requests and replies have in common."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+OwnerFilter = Annotated[str, Field(max_length=64, description="For an operator: only this owner's.")]
 
 
 class Shape(BaseModel):

@@ -73,33 +73,24 @@ class Table:
         items = [(key.kind, found[key.pk, key.sk]) for key in wanted if (key.pk, key.sk) in found]
         return _decode_all(items, unreadable)
 
-    def partition(self, kind: type[R], pk: str, unreadable: OnUnreadable | None = None) -> list[R]:
+    def partition(self, kind: type[R], pk: str, unreadable: OnUnreadable | None = None, *, prefix: str = "") -> list[R]:
         pages = query(
             self._client,
             TableName=self._name,
-            KeyConditionExpression="pk = :pk",
-            ExpressionAttributeValues={":pk": {"S": pk}},
+            KeyConditionExpression="pk = :pk AND begins_with(sk, :prefix)" if prefix else "pk = :pk",
+            ExpressionAttributeValues={":pk": {"S": pk}} | ({":prefix": {"S": prefix}} if prefix else {}),
             ConsistentRead=True,
         )
         return _decode_all([(kind, item) for page in pages for item in page], unreadable)
 
     def listed(self, kind: type[R], name: str, *, past: str | None, newest_first: bool, page: int) -> Iterator[R]:
         """A listing's records beyond the rank `past`. The index may lag; the records themselves do not."""
-        condition, names, values = "#listing = :name", {"#listing": "listing"}, {":name": {"S": name}}
-        if past:
-            condition += f" AND #rank {'<' if newest_first else '>'} :past"
-            names["#rank"], values[":past"] = "rank", {"S": past}
-        for items in query(
-            self._client,
-            TableName=self._name,
-            IndexName="listings",
-            KeyConditionExpression=condition,
-            ExpressionAttributeNames=names,
-            ExpressionAttributeValues=values,
-            ScanIndexForward=not newest_first,
-            Limit=page,
-        ):
+        for items in self._index(name, past, newest_first, page):
             yield from self.get_many([_key_of(kind, item) for item in items], skip)
+
+    def ranks(self, name: str, *, past: str | None, page: int) -> Iterator[str]:
+        """Of a listing's records, newest first, without reading them."""
+        return (item["rank"]["S"] for items in self._index(name, past, True, page) for item in items)
 
     def create(self, record: R) -> R:
         """Store a new record. If its key is taken, return the one that is there."""
@@ -136,6 +127,22 @@ class Table:
             if self._swap(record, data, item):
                 break
         return record
+
+    def _index(self, name: str, past: str | None, newest_first: bool, page: int) -> Iterator[list[dict[str, Any]]]:
+        condition, names, values = "#listing = :name", {"#listing": "listing"}, {":name": {"S": name}}
+        if past:
+            condition += f" AND #rank {'<' if newest_first else '>'} :past"
+            names["#rank"], values[":past"] = "rank", {"S": past}
+        return query(
+            self._client,
+            TableName=self._name,
+            IndexName="listings",
+            KeyConditionExpression=condition,
+            ExpressionAttributeNames=names,
+            ExpressionAttributeValues=values,
+            ScanIndexForward=not newest_first,
+            Limit=page,
+        )
 
     def _item(self, key: Key[Any]) -> Item | None:
         return self._client.get_item(TableName=self._name, Key=_key(key), ConsistentRead=True).get("Item")

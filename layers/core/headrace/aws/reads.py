@@ -8,12 +8,20 @@ from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.lanes import Lane
 from headrace.domain.models import Model
-from headrace.domain.owners import Owner, Roster
+from headrace.domain.owners import Owner, OwnerLimits, Roster
 from headrace.domain.shards import Shard
 
 
 def owner_of(stack: Stack, name: str) -> Owner:
     return stack.registry.get(Owner.at(name)) or Owner(name)
+
+
+def limits_of(stack: Stack, name: str) -> OwnerLimits:
+    return stack.registry.get(OwnerLimits.at(name)) or OwnerLimits(name)
+
+
+def roster_of(stack: Stack, owner: str) -> Roster:
+    return stack.state.get(Roster.at(owner)) or Roster(owner)
 
 
 def all_rosters(stack: Stack, unreadable: OnUnreadable = skip) -> list[Roster]:
@@ -23,8 +31,11 @@ def all_rosters(stack: Stack, unreadable: OnUnreadable = skip) -> list[Roster]:
 
 def unfinished_batches(stack: Stack, unreadable: OnUnreadable = skip) -> list[Batch]:
     """Every batch on a roster, which includes those that have ended but are not yet announced."""
-    ids = [batch_id for roster in all_rosters(stack, unreadable) for batch_id in roster.batches]
-    return stack.state.get_many(map(Batch.at, ids), unreadable)
+    return batches_on(stack, all_rosters(stack, unreadable), unreadable)
+
+
+def batches_on(stack: Stack, rosters: Iterable[Roster], unreadable: OnUnreadable = skip) -> list[Batch]:
+    return stack.state.get_many((Batch.at(batch_id) for roster in rosters for batch_id in roster.batches), unreadable)
 
 
 def work_for(stack: Stack, model_name: str) -> str | None:

@@ -6,6 +6,7 @@ from functools import partial
 from headrace.aws.multipart import Writer, part_size_for
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.stack import Stack
+from headrace.batches.metering import settle_usage
 from headrace.batches.progress import live_tally
 from headrace.batches.read_results import final_entries
 from headrace.batches.steps import change_batch
@@ -45,6 +46,7 @@ def _seal(stack: Stack, batch: Batch, plan: Plan) -> Assembly | None:
     ]
     if not all(shard.sealed for shard in shards):
         return None
+    settle_usage(stack, batch)
     tally = live_tally(stack, batch, backlogs)
     return Assembly(part_size_for(tally.size + (plan.requests - tally.completed) * UNSENT_LINE_BYTES), tally)
 

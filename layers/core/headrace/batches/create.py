@@ -26,7 +26,9 @@ class Options:
 
 
 def new_batch(stack: Stack, batch_id: str, file: File, options: Options) -> Batch:
-    return batch_of(stack, batch_id, file.owner, (file.id, file.location, file.size), options)
+    batch = batch_of(stack, batch_id, file.owner, (file.id, file.location, file.size), options)
+    batch.input_name = file.filename
+    return batch
 
 
 def open_batch(stack: Stack, batch: Batch) -> Batch:

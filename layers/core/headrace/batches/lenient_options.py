@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
+from headrace.aws.reads import limits_of
 from headrace.aws.stack import Stack
 from headrace.batches.create import Options
 from headrace.domain.faults import quoted
@@ -14,11 +15,11 @@ from headrace.inputs.validation import LONGEST_NAME
 MOST_NAMED = 10
 
 
-def with_lenient(stack: Stack, options: Options, given: Mapping[str, object]) -> Options:
+def with_lenient(stack: Stack, owner: str, options: Options, given: Mapping[str, object]) -> Options:
     """`options` with each usable value of `given`, and a warning for each other."""
     for name, read in LENIENT.items():
         if (value := given.get(name)) is not None:
-            options = read(stack, options, value)
+            options = read(stack, owner, options, value)
     return options
 
 
@@ -38,19 +39,19 @@ def closest(name: str, known: Sequence[str]) -> str | None:
     return next(iter(get_close_matches(name[:LONGEST_NAME].lower(), known, n=1, cutoff=0.8)), None)
 
 
-def _model(stack: Stack, options: Options, name: object) -> Options:
+def _model(stack: Stack, owner: str, options: Options, name: object) -> Options:
     if not isinstance(name, str) or not 0 < len(name) <= LONGEST_NAME:
         return options.warning('The option "model" is not a model\'s name, and was ignored.')
     # Kept in any case, so that a line which relies on it fails with the true cause.
     options = replace(options, lines=replace(options.lines, model=name))
-    if stack.models.entry(name) is None:
+    if stack.models.entry(name) is None or not limits_of(stack, owner).allows(name):
         return options.warning(
             f'The option "model" is {quoted(name)}, which is not registered. Lines that name no model will fail.'
         )
     return options
 
 
-def _endpoint(_: Stack, options: Options, url: object) -> Options:
+def _endpoint(_stack: Stack, _owner: str, options: Options, url: object) -> Options:
     if endpoint := endpoint_of(str(url)):
         return replace(options, lines=replace(options.lines, endpoint=endpoint))
     return options.warning(
@@ -58,4 +59,4 @@ def _endpoint(_: Stack, options: Options, url: object) -> Options:
     )
 
 
-LENIENT: dict[str, Callable[[Stack, Options, object], Options]] = {"model": _model, "endpoint": _endpoint}
+LENIENT: dict[str, Callable[[Stack, str, Options, object], Options]] = {"model": _model, "endpoint": _endpoint}

@@ -7,6 +7,8 @@ import urllib3
 from standardwebhooks import Webhook
 
 from headrace.aws.stack import Stack
+from headrace.batches.listing import tag
+from headrace.batches.metering import settle_usage
 from headrace.batches.progress import batch_json, describe
 from headrace.domain.batches import Batch
 from headrace.domain.ids import derived_id
@@ -21,6 +23,8 @@ class WebhookFailed(Exception):
 def announce(stack: Stack, batch: Batch) -> Outcome:
     if not batch.ended:
         return DONE
+    batch = settle_usage(stack, batch)  # one that failed was never assembled
+    tag(stack, batch)
     for backlog in batch.backlogs():
         stack.state.delete(backlog.key)
     view = describe(stack, batch)

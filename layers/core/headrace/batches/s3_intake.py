@@ -35,7 +35,7 @@ def receive(stack: Stack, record: Mapping[str, Any]) -> None:
     batch_id = derived_id("batch_", *identity)
     logger.append_keys(batch_id=batch_id)
     owner, owner_faults = _owner_of(source.key)
-    options, option_faults = _options_in(stack, head.metadata)
+    options, option_faults = _options_in(stack, owner, head.metadata)
     prefix = f"{source.key}/{batch_id}"
     options = replace(
         options,
@@ -80,12 +80,12 @@ def _owner_of(key: str) -> tuple[str, list[Fault]]:
     return DEFAULT_OWNER, []
 
 
-def _options_in(stack: Stack, metadata: Mapping[str, str]) -> tuple[Options, list[Fault]]:
+def _options_in(stack: Stack, owner: str, metadata: Mapping[str, str]) -> tuple[Options, list[Fault]]:
     given = {name.replace("_", "-"): value.strip() for name, value in metadata.items()}
     known = ["completion-window", "on-invalid-line", *LENIENT]
     # Upload tools add metadata of their own, such as a file's mode, so only a misspelled option is worth a warning.
     misspelled = [name for name in given if name not in (*known, "mode") and closest(name, known)]
-    options = with_lenient(stack, Options().warning(*unknown_fields(misspelled, known)), given)
+    options = with_lenient(stack, owner, Options().warning(*unknown_fields(misspelled, known)), given)
     faults = []
     window = given.get("completion-window", options.completion_window)
     try:

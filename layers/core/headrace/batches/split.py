@@ -22,6 +22,7 @@ from headrace.inputs.cutter import Cutter
 from headrace.inputs.lines import BadLine
 from headrace.inputs.reader import Reader
 from headrace.inputs.validation import Limits, Validator
+from headrace.owners.access import models_for
 
 CHECKPOINT_SECONDS = 5
 CUTS_AT_ONCE = 4
@@ -35,7 +36,7 @@ def split(stack: Stack, batch: Batch, stop_at: float) -> Outcome:
         change_batch(stack, batch, lambda latest: latest.expire_unstarted(stack.now()))
         return DONE
     if batch.plan is None:
-        fresh = Plan(_catalog(stack))
+        fresh = Plan(_catalog(stack, batch.owner))
         batch = change_batch(stack, batch, lambda latest: latest.begin_plan(fresh))
     if batch.plan is None:
         return DONE
@@ -43,8 +44,8 @@ def split(stack: Stack, batch: Batch, stop_at: float) -> Outcome:
         return _Pass(stack, batch, batch.plan, pool).run(stop_at)
 
 
-def _catalog(stack: Stack) -> dict[str, Offer]:
-    return {entry.name: _offer(entry) for entry in stack.models.entries()}
+def _catalog(stack: Stack, owner: str) -> dict[str, Offer]:
+    return {entry.name: _offer(entry) for entry in models_for(stack, owner)}
 
 
 def _offer(entry: ModelEntry) -> Offer:

@@ -13,6 +13,8 @@ from headrace.aws.reads import all_rosters, backlogs_of, lanes_of, stored_backlo
 from headrace.aws.stack import Stack
 from headrace.batches.create import start_execution
 from headrace.batches.lifecycle import is_wait_over
+from headrace.batches.listing import tag_earlier_batches
+from headrace.batches.metering import count_usage
 from headrace.batches.progress import Survey, backlog_tally
 from headrace.batches.wake_workers import wake_for_spare_shards
 from headrace.domain.backlogs import Backlog
@@ -25,6 +27,7 @@ from headrace.managed.autoscale import tend_deployment
 from headrace.telemetry import emit, logger
 
 ABANDONED_AFTER = 300  # a roster entry whose batch was never stored
+CHORE_SECONDS = 35  # for those that go on at the next sweep
 
 
 class SweepFailed(Exception):
@@ -42,6 +45,7 @@ def sweep(stack: Stack) -> None:
     deployments = _deployments(stack, entries, unreadable.__setitem__)
     chores |= {f"deployment {each.model}": partial(tend_deployment, stack, each, batches) for each in deployments}
     chores["rosters"] = partial(_tidy_rosters, stack, {*unreadable, *(batch.key for batch in batches)})
+    chores["tags"] = partial(tag_earlier_batches, stack, stack.now() + CHORE_SECONDS)
     # One bad record must not keep the sweeper from the rest.
     with ThreadPoolExecutor(8) as pool:
         outcomes = {name: pool.submit(chore) for name, chore in chores.items()}
@@ -69,12 +73,16 @@ def _tend_model(stack: Stack, entry: ModelEntry, batches: list[Batch]) -> None:
         for part in batch.plan.parts
         if part.model == model.name
     )
-    backlogs = [backlog for backlog in backlogs_of(stack, model.name) if backlog.is_wanted(now)]
+    stored = backlogs_of(stack, model.name)
+    backlogs = [backlog for backlog in stored if backlog.is_wanted(now)]
     if backlogs:
         wake_for_spare_shards(stack, model)
     lines_left += sum(backlog.lines - backlog_tally(stack, backlog).lines for backlog in backlogs)
     in_flight = sum(lane.gauges.in_flight for lane in lanes_of(stack, model) if lane.gauges and lane.is_held(now))
     emit({"Backlog": lines_left, "CallsInFlight": in_flight}, model=model.name)
+    for backlog in stored:
+        if backlog.opened:
+            count_usage(stack, backlog, model.price)
 
 
 def _tend_batch(stack: Stack, batch: Batch, alive: set[str], survey: Survey) -> None:

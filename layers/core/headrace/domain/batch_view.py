@@ -83,6 +83,9 @@ class BatchObject(BaseModel):
     retry_of: str | None
     retries: list[str]
     diagnostics: Diagnostics
+    owner: str = ""
+    source: str | None = Field(default=None, description="Its S3 address or its file's name, or which it retries.")
+    cost: float | None = Field(default=None, description="In dollars. Null where none of its models has a price.")
 
 
 def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnostics: Diagnostics) -> BatchObject:
@@ -120,4 +123,7 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
         retry_of=batch.retry_of,
         retries=batch.retries,
         diagnostics=diagnostics,
+        owner=batch.owner,
+        source=batch.source,
+        cost=batch.cost,
     )

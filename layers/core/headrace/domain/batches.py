@@ -77,6 +77,7 @@ class Batch(Record):
     output_seconds: int
     metadata: dict[str, str] | None = None
     skip_invalid: bool = False
+    input_name: str | None = None
     line_options: LineOptions = field(default_factory=LineOptions)
     warnings: list[str] = field(default_factory=list)  # about its options, for its owner
     retry_of: str | None = None  # then the lines come from that batch's shards, not from `input`
@@ -96,6 +97,8 @@ class Batch(Record):
     warned: list[str] = field(default_factory=list)
 
     tally: Tally = field(default_factory=Tally)
+    is_settled: bool = False  # its owner's usage holds all of it
+    cost: float | None = None
     errors: list[Fault] = field(default_factory=list)
     output_file_id: str | None = None
     error_file_id: str | None = None
@@ -131,6 +134,13 @@ class Batch(Record):
     @property
     def models(self) -> list[str]:
         return [part.model for part in self.plan.parts] if self.plan else []
+
+    @property
+    def source(self) -> str | None:
+        """Where its lines came from, for a person. An S3 upload's address is in its metadata."""
+        if self.retry_of:
+            return f"retry of {self.retry_of}"
+        return (self.metadata or {}).get("source") or self.input_name
 
     def exists(self, now: float) -> bool:
         return now < self.keep_until
@@ -214,6 +224,9 @@ class Batch(Record):
         if not self.ended:
             self.errors, self.tally = [fault], tally
             self._move("failed", now)
+
+    def settle(self, cost: float | None) -> None:
+        self.is_settled, self.cost = True, cost
 
     def hold_token(self, run: int, token: str) -> None:
         if self.status == "in_progress" and self.run == run:

@@ -20,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 
+from headrace.domain.prices import Price
+
 Endpoint = Literal[
     "/v1/chat/completions",
     "/v1/completions",
@@ -116,6 +118,7 @@ class Model(BaseModel):
     check_name: bool = True
     defaults: dict[str, Any] = {}
     overrides: dict[str, Any] = {}
+    price: Price | None = None
 
     @field_validator("url")
     @classmethod

@@ -1,9 +1,6 @@
-"""Owners, their keys, and their unfinished batches."""
+"""Owners, their settings, and their unfinished batches."""
 
-import hashlib
-import hmac
 import re
-import secrets
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -45,41 +42,24 @@ class Owner(Record):
 
 
 @dataclass
-class ApiKey(Record):
-    """A key is `hr_<id>_<secret>`. The secret is 256 random bits, so a plain hash is enough."""
+class OwnerLimits(Record):
+    """The settings that came after release 0.1, whose `owners set` would erase them from the owner's record."""
 
-    PARTITION: ClassVar[str] = "key"
+    PARTITION: ClassVar[str] = "owner-limits"
 
-    id: str
-    owner: str
-    digest: str
-    created_at: int
+    name: str
+    models: list[str] | None = None  # None allows all
 
     @classmethod
-    def at(cls, key_id: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, key_id)
+    def at(cls, name: str) -> Key[Self]:
+        return Key(cls, cls.PARTITION, name)
 
     @property
     def key(self) -> Key[Self]:
-        return self.at(self.id)
+        return self.at(self.name)
 
-    @classmethod
-    def issue(cls, owner: str, now: float) -> tuple[Self, str]:
-        key_id = secrets.token_hex(6)
-        text = f"hr_{key_id}_{secrets.token_hex(32)}"
-        return cls(key_id, owner, _digest(text), int(now)), text
-
-    @staticmethod
-    def id_in(text: str) -> str | None:
-        match = re.fullmatch(r"hr_([0-9a-f]{12})_[0-9a-f]{64}", text)
-        return match[1] if match else None
-
-    def matches(self, text: str) -> bool:
-        return hmac.compare_digest(self.digest, _digest(text))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    def allows(self, model: str) -> bool:
+        return self.models is None or model in self.models
 
 
 class TooManyBatches(Exception):

@@ -55,3 +55,7 @@ class Listing:
     @classmethod
     def by_age(cls, name: str, created_at: float, record_id: str) -> "Listing":
         return cls(name, f"{created_at:018.6f}#{record_id}")
+
+    @staticmethod
+    def id_in(rank: str) -> str:
+        return rank.partition("#")[2]

@@ -4,12 +4,15 @@ Release 0.1 chokes on a setting that it does not know, and erases a field that i
 two records: the registration, which that release can read and rewrite, and the later settings, which it never sees.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
 
+from headrace.domain.errors import NotFound
 from headrace.domain.faults import quoted
 from headrace.domain.models import Deploy, Model
 from headrace.domain.records import Key, Record, UnreadableRecord
@@ -24,6 +27,12 @@ _FIRST_SETTINGS = frozenset(
 _FIRST_ENDPOINTS = frozenset(
     {"/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/rerank", "/v1/score"}
 )
+
+
+class UnknownModel(NotFound):
+    def __init__(self, name: str, known: Sequence[str]) -> None:
+        guess = "".join(f"Did you mean {quoted(close)}? " for close in get_close_matches(name, known, 1))
+        super().__init__(f'Model {quoted(name)} is not registered. {guess}See "headrace models list".')
 
 
 def as_first_released(settings: Json) -> Json:

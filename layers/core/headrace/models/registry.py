@@ -2,23 +2,16 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 
 from headrace.aws.deployments import deployment_of, endpoint_of, steer
 from headrace.aws.reads import work_for
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import Deployment
-from headrace.domain.errors import Conflict, Declined, NotFound
+from headrace.domain.errors import Conflict, Declined
 from headrace.domain.faults import quoted
 from headrace.domain.models import Model
 from headrace.domain.records import UnreadableRecord
-from headrace.domain.registrations import ModelEntry
-
-
-class UnknownModel(NotFound):
-    def __init__(self, name: str, known: Sequence[str]) -> None:
-        guess = "".join(f"Did you mean {quoted(close)}? " for close in get_close_matches(name, known, 1))
-        super().__init__(f'Model {quoted(name)} is not registered. {guess}See "headrace models list".')
+from headrace.domain.registrations import ModelEntry, UnknownModel
 
 
 class MissingSecret(Declined):
@@ -31,7 +24,10 @@ class MissingSecret(Declined):
 
 class ModelHasWork(Conflict):
     def __init__(self, name: str, work: str) -> None:
-        super().__init__(f'Model {quoted(name)} has work ({work}). Wait for it, or use "headrace batches cancel".')
+        super().__init__(
+            f"Model {quoted(name)} has work ({work}). "
+            'Wait for it, or run "headrace batches cancel" with a key from "headrace keys create --operator".'
+        )
 
 
 def registered(stack: Stack, name: str) -> ModelEntry:

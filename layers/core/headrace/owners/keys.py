@@ -1,10 +1,16 @@
 """Issuing, listing and revoking API keys."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from headrace.aws.dynamodb import skip
 from headrace.aws.stack import Stack
-from headrace.domain.errors import NotFound
-from headrace.domain.owners import ApiKey, check_owner_name
+from headrace.domain.errors import InvalidValue, NotFound
+from headrace.domain.keys import ApiKey, KeyUse
+from headrace.domain.owners import check_owner_name
+from headrace.domain.records import Key, UnreadableRecord
+
+LONGEST_LABEL = 100
 
 
 class UnknownKey(NotFound):
@@ -18,17 +24,32 @@ class Keys:
     unreadable: dict[str, str]  # id -> why
 
 
-def issue_key(stack: Stack, owner: str) -> tuple[ApiKey, str]:
-    """The record, and the key itself, which is stored nowhere."""
-    check_owner_name(owner)
-    record, text = ApiKey.issue(owner, stack.now())
+def issue_key(
+    stack: Stack, owner: str | None, *, label: str | None = None, seconds: int | None = None
+) -> tuple[ApiKey, str]:
+    """An owner's key, or with no owner an operator's. Returns its record, and the key, which is stored nowhere."""
+    if owner is not None:
+        check_owner_name(owner)
+    if label and not (len(label) <= LONGEST_LABEL and label.isprintable()):
+        raise InvalidValue(f"A label is one line of at most {LONGEST_LABEL} characters.")
+    now = stack.now()
+    record, text = ApiKey.issue(owner, now, label or None, None if seconds is None else int(now) + seconds)
     return stack.registry.create(record), text
 
 
 def all_keys(stack: Stack) -> Keys:
     unreadable: dict[str, str] = {}
-    keys = stack.registry.partition(ApiKey, ApiKey.PARTITION, lambda key, why: unreadable.update({key.sk: str(why)}))
-    return Keys(sorted(keys, key=lambda key: (key.owner, key.created_at)), unreadable)
+
+    def note(key: Key[Any], error: UnreadableRecord) -> None:
+        unreadable[key.sk] = str(error)
+
+    keys = [key for partition in ApiKey.PARTITIONS for key in stack.registry.partition(ApiKey, partition, note)]
+    return Keys(sorted(keys, key=lambda key: (key.owner or "", key.created_at)), unreadable)
+
+
+def last_used(stack: Stack) -> dict[str, str]:
+    """The UTC day, by key id."""
+    return {use.id: use.date for use in stack.state.partition(KeyUse, KeyUse.PARTITION, skip)}
 
 
 def revoke_key(stack: Stack, id_or_key: str) -> tuple[str, ApiKey | None]:
@@ -37,5 +58,7 @@ def revoke_key(stack: Stack, id_or_key: str) -> tuple[str, ApiKey | None]:
     key = next((key for key in keys.readable if key.id == key_id), None)
     if key is None and key_id not in keys.unreadable:
         raise UnknownKey
-    stack.registry.delete(ApiKey.at(key_id))
+    for place in ApiKey.places(key_id):
+        stack.registry.delete(place)
+    stack.state.delete(KeyUse.at(key_id))
     return key_id, key

@@ -4,14 +4,16 @@ import base64
 import secrets
 from collections import Counter
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
-from headrace.aws.reads import owner_of
+from headrace.aws.reads import all_rosters, limits_of, owner_of
 from headrace.aws.stack import Stack
 from headrace.domain.errors import InvalidValue
 from headrace.domain.faults import quoted
-from headrace.domain.owners import Owner, check_owner_name
+from headrace.domain.owners import Owner, OwnerLimits, check_owner_name, is_owner_name
+from headrace.domain.records import Key, R, UnreadableRecord
+from headrace.domain.registrations import UnknownModel
 from headrace.owners.keys import all_keys
 
 
@@ -20,22 +22,36 @@ class Changes(TypedDict, total=False):
 
     requests_per_minute: int | None
     webhook_url: str | None
+    models: list[str] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    owner: Owner
+    limits: OwnerLimits
 
 
 @dataclass(frozen=True)
 class OwnerEntry:
-    owner: Owner
+    settings: Settings
     keys: int
     problem: str | None  # why its settings cannot be read
 
 
 def all_owners(stack: Stack) -> list[OwnerEntry]:
+    """Whoever has a key or a setting, or has had a batch."""
     problems: dict[str, str] = {}
-    stored = stack.registry.partition(Owner, Owner.PARTITION, lambda key, why: problems.update({key.sk: str(why)}))
-    owners, keys = {owner.name: owner for owner in stored}, Counter(key.owner for key in all_keys(stack).readable)
+
+    def note(key: Key[Any], error: UnreadableRecord) -> None:
+        problems[key.sk] = str(error)
+
+    owners = {each.name: each for each in stack.registry.partition(Owner, Owner.PARTITION, note)}
+    limits = {each.name: each for each in stack.registry.partition(OwnerLimits, OwnerLimits.PARTITION, note)}
+    keys = Counter(key.owner for key in all_keys(stack).readable if key.owner)
+    names = {*keys, *owners, *limits, *problems, *(roster.owner for roster in all_rosters(stack))}
     return [
-        OwnerEntry(owners.get(name) or Owner(name), keys[name], problems.get(name))
-        for name in sorted({*keys, *owners, *problems})
+        OwnerEntry(Settings(owners.get(it, Owner(it)), limits.get(it, OwnerLimits(it))), keys[it], problems.get(it))
+        for it in sorted(filter(is_owner_name, names))
     ]
 
 
@@ -45,21 +61,30 @@ def check_changes(name: str, changes: Changes) -> None:
         raise InvalidValue(f"{quoted(url)} cannot be a webhook. Give an http:// or https:// address.")
 
 
-def set_owner(stack: Stack, name: str, changes: Changes, *, rotate_secret: bool = False) -> tuple[Owner, str | None]:
-    """Returns the owner and, where there is a webhook, its secret."""
+def set_owner(stack: Stack, name: str, changes: Changes, *, rotate_secret: bool = False) -> tuple[Settings, str | None]:
+    """Returns all of the owner's settings and, where there is a webhook, its secret."""
     check_changes(name, changes)
-    before, secret = owner_of(stack, name), None
-    if changes.get("webhook_url", before.webhook_url):
+    if models := changes.get("models"):
+        known = [entry.name for entry in stack.models.entries()]
+        if unknown := [model for model in models if model not in known]:
+            raise UnknownModel(unknown[0], known)
+    owner, limits, secret = owner_of(stack, name), limits_of(stack, name), None
+    if changes.get("webhook_url", owner.webhook_url):
         # The secret comes first, so that there is never a webhook without one.
         secret = None if rotate_secret else stack.webhook_secrets.get(name)
         secret = secret or f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
         stack.webhook_secrets.put(name, secret)
     elif rotate_secret:
         raise InvalidValue(f"{quoted(name)} has no webhook, so no secret to rotate. Give --webhook-url.")
-    owner = stack.registry.upsert(before, lambda owner: vars(owner).update(changes)) if changes else before
-    if "webhook_url" in changes and not owner.webhook_url:
+    settings = Settings(_change(stack, owner, changes), _change(stack, limits, changes))
+    if "webhook_url" in changes and not settings.owner.webhook_url:
         stack.webhook_secrets.delete(name)
-    return owner, secret
+    return settings, secret
+
+
+def _change(stack: Stack, record: R, changes: Changes) -> R:
+    its_own = {name: value for name, value in changes.items() if hasattr(record, name)}
+    return stack.registry.upsert(record, lambda latest: vars(latest).update(its_own)) if its_own else record
 
 
 def _is_webhook(url: str) -> bool:
