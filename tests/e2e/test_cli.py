@@ -110,8 +110,9 @@ def test_an_owner_changes_only_in_what_is_given(stack, nowhere):
     assert stack.cli("owners", "set", name, "--requests-per-minute", 60) == first | {"requests_per_minute": 60}
     rotated = stack.cli("owners", "set", name, "--rotate-secret", "--no-rate-limit")
     assert rotated != first == rotated | {"webhook_secret": first["webhook_secret"]}
-    cleared = {"name": name, "requests_per_minute": None, "webhook_url": None}
-    assert stack.cli("owners", "set", name, "--no-webhook") == cleared | {"webhook_secret": None}
+    cleared = stack.cli("owners", "set", name, "--no-webhook")
+    assert cleared == first | {"webhook_url": None, "webhook_secret": None}
+    del cleared["webhook_secret"]
     assert cleared | {"keys": 0} in stack.cli("owners", "list")
 
 
