@@ -58,7 +58,7 @@ smoke: setup  ## Check a deployed stack from end to end
 	$(BIN)/python scripts/smoke.py $(MODEL)
 
 lock: $(UV)  ## Pin the requirements again; LOCK_OPTIONS=--upgrade moves the pins
-	$(LOCK) $(ANYWHERE) pyproject.toml --extra local -o requirements/local.txt
+	$(LOCK) $(ANYWHERE) pyproject.toml --extra local --extra tables -o requirements/local.txt
 	$(LOCK) $(ANYWHERE) requirements/dev.in -c requirements/local.txt -o requirements/dev.txt
 	$(LOCK) $(ANYWHERE) requirements/bench.in -c requirements/local.txt -c requirements/dev.txt -o requirements/bench.txt
 	$(LOCK) $(ANYWHERE) requirements/sam.in -o requirements/sam.txt

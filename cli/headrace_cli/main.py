@@ -8,7 +8,7 @@ import typer
 
 from headrace.domain.errors import Declined, InvalidValue
 from headrace.domain.records import UnreadableRecord
-from headrace_cli.commands import batches, demo, keys, models, owners, proxy, run, serve, usage, validate
+from headrace_cli.commands import batches, demo, keys, models, owners, proxy, run, serve, tables, usage, validate
 from headrace_cli.problems import exit_status_of
 from headrace_cli.terminal import print_json, say
 from headrace_client.errors import HeadraceError
@@ -33,6 +33,8 @@ def headrace(
 
 for command in (demo.demo, serve.serve, run.run, validate.validate, proxy.proxy, usage.usage):
     app.command()(command)
+app.command("map")(tables.map_table)
+app.command()(tables.embed)
 app.add_typer(batches.app, name="batches")
 app.add_typer(models.app, name="models")
 app.add_typer(keys.app, name="keys")

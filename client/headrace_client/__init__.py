@@ -9,16 +9,24 @@ if TYPE_CHECKING:
     from headrace_client.errors import HeadraceError as HeadraceError
     from headrace_client.errors import Unavailable as Unavailable
     from headrace_client.errors import UsageError as UsageError
+    from headrace_client.models import Model as Model
     from headrace_client.replies import Batch as Batch
     from headrace_client.results import Result as Result
+    from headrace_client.summaries import Estimate as Estimate
+    from headrace_client.summaries import Summary as Summary
+    from headrace_client.summaries import Trial as Trial
 
 # Each is imported at its first use, so that `headrace --help` does not wait for httpx and pydantic.
 _MODULES = {
     "Batch": "replies",
+    "Estimate": "summaries",
     "Headrace": "client",
     "HeadraceError": "errors",
+    "Model": "models",
     "Refused": "connection",
     "Result": "results",
+    "Summary": "summaries",
+    "Trial": "summaries",
     "Unavailable": "errors",
     "UsageError": "errors",
 }

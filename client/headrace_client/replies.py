@@ -1,15 +1,16 @@
 """The API's replies, decoded. Whatever else answers at its address is one and the same problem."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from headrace.domain.batch_view import BatchObject
 from headrace_client.errors import HeadraceError
 
 Batch = BatchObject
 Json = dict[str, Any]
+T = TypeVar("T", bound=BaseModel)
 
 _NOT_HEADRACE = "the reply is not Headrace's. Check HEADRACE_BASE_URL, and that the stack is of this version."
 
@@ -24,8 +25,12 @@ def decode_json(content: bytes, needed: str) -> Json:
     return reply
 
 
-def decode_batch(reply: Json) -> Batch:
+def decode_as(shape: type[T], reply: Json) -> T:
     try:
-        return Batch.model_validate(reply)
+        return shape.model_validate(reply)
     except ValidationError as error:
         raise HeadraceError(_NOT_HEADRACE) from error
+
+
+def decode_batch(reply: Json) -> Batch:
+    return decode_as(Batch, reply)

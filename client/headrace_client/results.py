@@ -112,16 +112,27 @@ class Cause:
     message: str
 
 
-def causes(errors: Iterable[Result]) -> list[Cause]:
-    """Commonest first. Messages that differ only in numbers and quotations are one cause."""
-    found: dict[tuple[str, str], Cause] = {}
-    for line in (_decode(error.text) for error in errors):
-        code, message = _complaint(line)
-        key = code, re.sub(r'\d+|"[^"]*"', "", message)[:60]
-        if key not in found and len(found) >= MAX_CAUSES:
+class Causes:
+    """Counts errors. Messages that differ only in numbers and quotations are one cause."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str], Cause] = {}
+
+    def add(self, code: str, message: str, custom_id: str | None) -> None:
+        key = code, re.sub(r'\d+|"[^"]*"|It said: .*', "", message, flags=re.DOTALL)[:60]
+        if key not in self._found and len(self._found) >= MAX_CAUSES:
             key = code, ""
-        found.setdefault(key, Cause(code, 0, line.custom_id, message)).count += 1
-    return sorted(found.values(), key=lambda cause: -cause.count)
+        self._found.setdefault(key, Cause(code, 0, custom_id, message)).count += 1
+
+    def commonest(self) -> list[Cause]:
+        return sorted(self._found.values(), key=lambda cause: -cause.count)
+
+
+def causes(errors: Iterable[Result]) -> list[Cause]:
+    found = Causes()
+    for line in (_decode(error.text) for error in errors):
+        found.add(*_complaint(line), line.custom_id)
+    return found.commonest()
 
 
 def _complaint(line: _Line) -> tuple[str, str]:

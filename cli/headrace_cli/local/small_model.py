@@ -16,6 +16,7 @@ from headrace.domain.models import Model
 from headrace_cli.hub import open_hub
 from headrace_cli.local.ollama import PARALLEL, Ollama, find_ollama, run_ollama
 from headrace_cli.problems import Problem
+from headrace_client.user_cache import user_cache
 
 # SmolLM2's own chat template, in Ollama's template language.
 _CHAT_MODELFILE = '''TEMPLATE """{{- if not .System }}<|im_start|>system
@@ -55,7 +56,7 @@ _EMBED = _Recipe(
 def small_models(*, embeddings: bool, say: Callable[[str], None]) -> Iterator[list[Model]]:
     """Serve "chat", and "embed" if asked, until the block ends. Only the first use needs the network."""
     recipes = [_CHAT, _EMBED] if embeddings else [_CHAT]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "headrace"
+    cache = user_cache()
     with ExitStack() as running:
         try:
             # Starting is under the lock too: a new server deletes the blobs of an import that is under way.

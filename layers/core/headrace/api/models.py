@@ -13,6 +13,7 @@ from headrace.domain.faults import quoted
 from headrace.domain.models import Endpoint
 from headrace.domain.prices import Price
 from headrace.domain.registrations import ModelEntry
+from headrace.models.fingerprint import fingerprint_of
 from headrace.owners.access import models_for
 
 routes = Routes()
@@ -26,11 +27,18 @@ class ModelObject(Shape):
     created: int
     owned_by: Literal["headrace"] = "headrace"
     endpoints: list[Endpoint] = Field(description="What a batch may ask of it.")
+    fingerprint: str = Field(description="Changes with whatever can change its answers, and with nothing else.")
     price: Price | None
 
     @classmethod
-    def of(cls, entry: ModelEntry) -> Self:
-        return cls(id=entry.name, created=entry.created_at, endpoints=entry.model.endpoints, price=entry.model.price)
+    def of(cls, entry: ModelEntry, fingerprint: str) -> Self:
+        return cls(
+            id=entry.name,
+            created=entry.created_at,
+            endpoints=entry.model.endpoints,
+            fingerprint=fingerprint,
+            price=entry.model.price,
+        )
 
 
 class ModelList(Shape):
@@ -41,8 +49,8 @@ class ModelList(Shape):
 @routes.add("GET", "/models")
 def list_models(call: Call) -> ModelList:
     """List the registered models that the key may use."""
-    entries = models_for(call.stack, call.caller.key.owner)
-    return ModelList(data=[ModelObject.of(entry) for entry in entries if not entry.problem])
+    entries = [entry for entry in models_for(call.stack, call.caller.key.owner) if not entry.problem]
+    return ModelList(data=[ModelObject.of(entry, fingerprint_of(call.stack, entry.model)) for entry in entries])
 
 
 @routes.add("GET", "/models/<model>")

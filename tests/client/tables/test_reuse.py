@@ -1,0 +1,127 @@
+"""Nothing is paid for twice."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from headrace_client import Headrace, HeadraceError
+from tests.support.instant_api import URL, echo, said
+
+
+def texts(given):
+    return [{"text": text} for text in given]
+
+
+def asked(api):
+    return "".join(body["messages"][0]["content"] for body in api.bodies())
+
+
+def interrupt(api, moment, method, path):
+    def hook(request):
+        if request.method == method and path in request.url.path:
+            setattr(api, moment, lambda _: None)
+            raise KeyboardInterrupt
+
+    setattr(api, moment, hook)
+
+
+def test_only_what_is_new_is_sent(ask, api):
+    first, second = (ask(texts(given), output="o.csv") for given in ("aba ", "abac"))
+    assert (first.sent, first.reused, first.failed, second.sent, second.reused) == (2, 1, 1, 1, 3)
+    ask(texts("a"), prefix="m_")
+    assert asked(api) == "abc"
+    ask(texts("a"), fresh=True)
+    ask(texts("b"), body={"temperature": 1})
+    api.model["fingerprint"] = "two"
+    ask(texts("c"))
+    assert asked(api) == "abcabc"
+
+
+def test_the_cache_is_its_owners_alone(ask):
+    ask(texts("a"))
+    assert [path for path in (Path("cache"), *Path("cache").iterdir()) if path.stat().st_mode & 0o077] == []
+
+
+def test_failures_are_asked_again_and_an_old_answer_never_stands_in(ask, api):
+    api.answer = lambda body: {"a": 500, "b": said("", "length")}.get(body["messages"][0]["content"]) or echo(body)
+    ask(texts("abc"))
+    api.answer = echo
+    assert ([row["answer"] for row in ask(texts("abc"))], asked(api)) == (list("abc"), "abcab")
+    api.answer = lambda _: 500
+    assert ask(texts("a"), fresh=True) == [{"text": "a", "answer": None, "error": "HTTP 500: No."}]
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize(
+    "moment",
+    [
+        ("before", "POST", "batches"),
+        ("after", "POST", "batches"),
+        ("before", "GET", "batches"),
+        ("after", "GET", "content"),
+    ],
+    ids=["before the create", "before its reply", "while it runs", "while it is read"],
+)
+def test_an_interrupted_run_is_picked_up_even_with_more_rows(ask, api, moment, fresh):
+    interrupt(api, *moment)
+    with pytest.raises(KeyboardInterrupt):
+        ask(texts("ab"), fresh=fresh, output="o.csv")
+    assert not Path("o.csv").exists()
+    assert [row["answer"] for row in ask(texts("cab"), fresh=fresh)] == list("cab")
+    assert asked(api) == "abc"
+
+
+def test_a_batch_that_the_stack_no_longer_has_is_sent_again(ask, api):
+    interrupt(api, "before", "GET", "batches")
+    with pytest.raises(KeyboardInterrupt):
+        ask(texts("a"))
+    api.batches = {"another": api.batches["batch_0"]}
+    assert ask(texts("a"))[0]["answer"] == "a"
+
+
+def test_what_a_cancelled_batch_finished_is_kept(ask, api):
+    api.ending = "cancelled"
+    summary = ask(texts("abc"), output="o.csv")
+    assert (summary.answered, summary.causes[0].code, summary.batches[0].status) == (1, "batch_cancelled", "cancelled")
+    api.ending = "completed"
+    assert (ask(texts("abc"), output="o.csv").answered, asked(api)) == (3, "abcbc")
+
+
+def test_a_failed_batch_is_an_error_and_writes_nothing(ask, api):
+    api.ending = "failed"
+    with pytest.raises(HeadraceError, match="batch_0 failed"):
+        ask(texts("ab"), output="o.csv")
+    assert not Path("o.csv").exists()
+
+
+def test_runs_side_by_side_share_their_requests(client, api):
+    def run(given):
+        with Headrace(URL, "key", cache="cache", progress=False) as own:
+            return "".join(row["answer"] for row in own.map(texts(given), model="chat", prompt="{{ text }}"))
+
+    tables = ["abcd", "cdef", "abcd", "fga"]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(run, tables)) == tables
+    assert sorted(asked(api)) == list("abcdefg")
+
+
+def test_a_trial_is_spread_and_kept_and_estimates_the_distinct_requests(ask, api):
+    api.model["price"] = {"input": 1.0, "output": 10.0}
+    rows = texts(f"{n % 200:03}" for n in range(300))
+    trial = ask([row | {"n": n} for n, row in enumerate(rows)], sample=3, output="o.csv")
+    assert ([row["n"] // 100 for row in trial.table], Path("o.csv").exists()) == ([0, 1, 2], False)
+    estimate = trial.estimate
+    assert (estimate.input_tokens, estimate.output_tokens, estimate.cost, estimate.seconds) == (2000, 400, 0.006, None)
+    assert ask(rows, output="o.csv").sent == 200 - trial.summary.sent
+
+
+@pytest.mark.parametrize(
+    ("prompt", "movable"),
+    [("{{ text }}SHARED", True), ("SHARED{{ text }}", False), ("{{ rules }}SHARED{{ row['text'] }}", False)],
+)
+def test_a_trial_says_what_moving_shared_text_would_save(ask, api, prompt, movable):
+    rows = [{"text": f"{n:04}", "rules": "same"} for n in range(101)]
+    estimate = ask(rows, prompt.replace("SHARED", "s" * 964), sample=5).estimate
+    # Each prompt is 1,000 characters with its template, and the model counts 10 tokens.
+    assert (estimate.movable_tokens, "Put that text first" in str(estimate)) == (964 * movable, movable)
