@@ -6,10 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
+from headrace.domain.causes import Cause
 from headrace_cli.advice import next_steps
 from headrace_cli.terminal import counted, duration, print_json, printable, say
 from headrace_client import Batch, Headrace, HeadraceError, Refused
-from headrace_client.results import Cause, Result, Saved, causes, save
+from headrace_client.results import Result, Saved, causes, save
 
 FAULTS_SHOWN = 10
 

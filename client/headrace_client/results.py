@@ -1,7 +1,6 @@
 """A batch's result lines: merged with its retries', grouped by cause, and saved."""
 
 import json
-import re
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -12,10 +11,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from headrace.domain.causes import Cause, causes_of, complaint_in
 from headrace.domain.results import is_truncated
 from headrace_client.errors import HeadraceError, UsageError
 
-MAX_CAUSES = 200  # further ones are counted by their code alone
 _FAILED, _TRUNCATED, _WHOLE = range(3)
 
 
@@ -62,7 +61,7 @@ class Result(NamedTuple):
     @property
     def error(self) -> str | None:
         """As "CODE: message", for a failed line."""
-        return ": ".join(_complaint(_decode(self.text))) if self.failed else None
+        return ": ".join(complaint_in(json.loads(self.text))) if self.failed else None
 
 
 def is_answer(text: bytes) -> bool:
@@ -104,45 +103,8 @@ def _key(result: Result) -> bytes | None:
     return None if custom_id is None else custom_id.encode()
 
 
-@dataclass
-class Cause:
-    code: str
-    count: int
-    custom_id: str | None  # of the first line that failed so
-    message: str
-
-
-class Causes:
-    """Counts errors. Messages that differ only in numbers and quotations are one cause."""
-
-    def __init__(self) -> None:
-        self._found: dict[tuple[str, str], Cause] = {}
-
-    def add(self, code: str, message: str, custom_id: str | None) -> None:
-        key = code, re.sub(r'\d+|"[^"]*"|It said: .*', "", message, flags=re.DOTALL)[:60]
-        if key not in self._found and len(self._found) >= MAX_CAUSES:
-            key = code, ""
-        self._found.setdefault(key, Cause(code, 0, custom_id, message)).count += 1
-
-    def commonest(self) -> list[Cause]:
-        return sorted(self._found.values(), key=lambda cause: -cause.count)
-
-
 def causes(errors: Iterable[Result]) -> list[Cause]:
-    found = Causes()
-    for line in (_decode(error.text) for error in errors):
-        found.add(*_complaint(line), line.custom_id)
-    return found.commonest()
-
-
-def _complaint(line: _Line) -> tuple[str, str]:
-    if line.error or line.response is None:
-        error = line.error or {}
-        return error.get("code", ""), error.get("message", "")
-    said = json.loads(bytes(line.response.body))
-    for name in ("error", "message", "detail"):  # servers nest their message in different ways
-        said = said.get(name) or said if isinstance(said, dict) else said
-    return f"HTTP {line.response.status_code}", (said if isinstance(said, str) else json.dumps(said))[:500]
+    return causes_of(error.text for error in errors)
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from headrace.domain.causes import Cause
 from headrace_client.replies import Batch
-from headrace_client.results import Cause
 from headrace_client.text import counted, duration
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ LAMBDA_LIMIT = 6 << 20
 
 
 class Gateway(httpx2.BaseTransport):
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, resolver_for=resolver_for) -> None:
         self._resolver = resolver_for(stack)
 
     def invoke(

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from headrace.domain.causes import Cause
 from headrace_cli.advice import next_steps
 from headrace_cli.options import read_body_fields
 from headrace_cli.problems import Problem
-from headrace_client.results import Cause
 
 PLAIN = "headrace batches retry batch_1"
 

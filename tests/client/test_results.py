@@ -3,10 +3,11 @@ import json
 import pytest
 
 from headrace.domain.answers import Answer
+from headrace.domain.causes import MAX_CAUSES
 from headrace.domain.replies import Reply
 from headrace.domain.results import answered, refused, unanswered
 from headrace_client import HeadraceError
-from headrace_client.results import MAX_CAUSES, Result, causes, merged, save
+from headrace_client.results import Result, causes, merged, save
 
 CHAT = "/v1/chat/completions"
 

@@ -1,8 +1,5 @@
 """`headrace usage`: who has used what."""
 
-import csv
-import re
-import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +12,6 @@ if TYPE_CHECKING:
     from headrace.domain.reports import UsageRow
 
 _DAY = ["%Y-%m-%d"]
-_VALUE_WORDS = r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-. ]?[0-9]+"
 _COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 
 
@@ -29,6 +25,7 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Show tokens and cost by day, owner and model. By default this month's."""
+    from headrace.domain.usage_csv import usage_csv
     from headrace_client import Headrace
 
     if as_csv and as_json:
@@ -38,27 +35,11 @@ def usage(
     if as_json:
         print_json({"data": [row.model_dump() for row in rows]})
     elif as_csv:
-        _print_csv(rows)
+        print(usage_csv(rows), end="")
     elif rows:
         _print_table(rows)
     else:
         print("Nothing was used on those days.")
-
-
-def _print_csv(rows: list["UsageRow"]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("date", "owner", "model", *_COUNTS, "cost"))
-    for row in rows:
-        cost = "" if row.cost is None else f"{row.cost:.12f}".rstrip("0").rstrip(".")
-        writer.writerow(
-            (row.date, _as_text(row.owner), _as_text(row.model), *(getattr(row, it) for it in _COUNTS), cost)
-        )
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run the name `=A1`, and turn `007`, `1e5`, `3-4` or `true` into something else."""
-    is_plain = re.match(r"[^\W\d]", name) and not re.fullmatch(_VALUE_WORDS, name, re.IGNORECASE)
-    return name if is_plain else f"'{name}"
 
 
 def _print_table(rows: list["UsageRow"]) -> None:

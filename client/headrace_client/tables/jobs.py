@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from headrace.domain.causes import Causes
 from headrace.domain.faults import quoted
 from headrace.inputs.reader import MAX_LINE_BYTES
 from headrace_client.errors import HeadraceError, UsageError
 from headrace_client.models import Model
 from headrace_client.options import TableOptions
 from headrace_client.parts import Place, local_path
-from headrace_client.results import Causes
 from headrace_client.summaries import Estimate, Summary, Trial
 from headrace_client.tables import trials
 from headrace_client.tables.cache import Cache, open_cache

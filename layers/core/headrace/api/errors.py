@@ -71,6 +71,14 @@ class Refusal(Exception):
 
 
 def reply_to(error: Exception) -> Response[str]:
+    refusal = logged_refusal(error)
+    kind = _TYPES.get(refusal.status, "invalid_request_error")
+    reply = ErrorReply(error=ErrorDetail(message=str(refusal), type=kind, param=refusal.param, code=refusal.code))
+    headers = _HEADERS.get(refusal.status, {}) | refusal.headers
+    return Response(refusal.status, "application/json", reply.model_dump_json(), headers)
+
+
+def logged_refusal(error: Exception) -> Refusal:
     refusal = _refusal_for(error)
     # Only codes and places in our source: a message can quote what the user sent.
     if refusal.status >= 500:
@@ -78,10 +86,7 @@ def reply_to(error: Exception) -> Response[str]:
         logger.error("A request failed", cause=cause, frames="".join(traceback.format_tb(error.__traceback__)))
     else:
         logger.info("A request was refused", status=refusal.status, code=refusal.code)
-    kind = _TYPES.get(refusal.status, "invalid_request_error")
-    reply = ErrorReply(error=ErrorDetail(message=str(refusal), type=kind, param=refusal.param, code=refusal.code))
-    headers = _HEADERS.get(refusal.status, {}) | refusal.headers
-    return Response(refusal.status, "application/json", reply.model_dump_json(), headers)
+    return refusal
 
 
 def _refusal_for(error: Exception) -> Refusal:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
 from aws_lambda_powertools.event_handler import Response
+from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEvent
 from pydantic import BaseModel, ValidationError
 
 from headrace.api.call import Call
@@ -43,11 +44,11 @@ class Route:
             if shape := self.hints.get("query"):
                 arguments["query"] = shape.model_validate(call.event.query_string_parameters)
             if shape := self.hints.get("body"):  # whatever its Content-Type, which curl -d gets wrong
-                arguments["body"] = shape.model_validate_json(_body(call) or b"{}", strict=True)
+                arguments["body"] = shape.model_validate_json(body_of(call.event) or b"{}", strict=True)
             if shape := self.hints.get("form"):
                 fields = get_type_hints(shape, include_extras=True)
                 attachment = next(name for name, hint in fields.items() if hint is Attachment)
-                form = read_form(call.header("content-type"), _body(call), attachment)
+                form = read_form(call.header("content-type"), body_of(call.event), attachment)
                 arguments["form"] = shape.model_validate(form)
         except ValidationError as error:
             raise Refusal.of_validation(error) from None
@@ -65,6 +66,6 @@ class Routes(list[Route]):
         return register
 
 
-def _body(call: Call) -> bytes:
-    text = call.event.body or ""
-    return base64.b64decode(text) if call.event.is_base64_encoded else text.encode(errors="surrogatepass")
+def body_of(event: APIGatewayProxyEvent) -> bytes:
+    text = event.body or ""
+    return base64.b64decode(text) if event.is_base64_encoded else text.encode(errors="surrogatepass")
