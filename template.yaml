@@ -433,12 +433,50 @@ Resources:
               Action: states:SendTaskSuccess
               Resource: "*"
 
+  EraseFilesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: For the functions that remove a deleted file's bytes
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: dynamodb:DeleteItem
+            Resource: !GetAtt StateTable.Arn
+          - Effect: Allow
+            Action: s3:DeleteObjectVersion
+            Resource: !Sub ${InputBucket.Arn}/*
+          - Effect: Allow
+            Action: s3:DeleteObject
+            Resource: [!Sub "${OutputBucket.Arn}/*", !Sub "${DataBucket.Arn}/files/*", !Sub "${DataBucket.Arn}/parts/*"]
+          - Effect: Allow
+            Action: [s3:ListBucketVersions, s3:ListBucketMultipartUploads]
+            Resource: [!GetAtt DataBucket.Arn, !GetAtt OutputBucket.Arn]
+
+  EraseBatchesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: For the functions that erase a batch, beside EraseFilesPolicy
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [dynamodb:Query, dynamodb:BatchWriteItem]
+            Resource: [!GetAtt StateTable.Arn, !GetAtt ResultsTable.Arn]
+          - Effect: Allow
+            Action: s3:DeleteObject
+            Resource: !Sub ${DataBucket.Arn}/batches/*
+          - Effect: Allow
+            Action: s3:AbortMultipartUpload
+            Resource: !Sub ${OutputBucket.Arn}/*
+
   NotifierFunction:
     Type: AWS::Serverless::Function
     Properties:
       Description: Announces an ended batch in S3, on EventBridge and to its owner's webhook
       CodeUri: functions/notifier
       Policies:
+        - !Ref EraseFilesPolicy
         - Statement:
             - Effect: Allow
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:DeleteItem]
@@ -466,6 +504,8 @@ Resources:
           Type: Schedule
           Properties: {Schedule: rate(1 minute)}
       Policies:
+        - !Ref EraseFilesPolicy
+        - !Ref EraseBatchesPolicy
         - Statement:
             - Effect: Allow
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:Query]
@@ -509,6 +549,8 @@ Resources:
         Post: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/{proxy+}", Method: post}}
         Delete: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/{proxy+}", Method: delete}}
       Policies:
+        - !Ref EraseFilesPolicy
+        - !Ref EraseBatchesPolicy
         - Statement:
             - Effect: Allow
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:Query]

@@ -147,8 +147,11 @@ def test_no_function_writes_the_registry(template):
 
 @pytest.mark.parametrize("action", ["s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion"])
 @pytest.mark.parametrize("location", ["${InputBucket.Arn}/in.jsonl", "${DataBucket.Arn}/weights/model/config.json"])
-def test_no_function_changes_an_input_or_a_weight(template, action, location):
-    assert not who_may(template, action, location)
+def test_no_function_changes_an_input_or_a_weight_except_to_erase_a_deleted_file(template, action, location):
+    erases = action == "s3:DeleteObjectVersion" and "InputBucket" in location
+    assert who_may(template, action, location) == (
+        {"ApiFunction", "NotifierFunction", "SweeperFunction"} if erases else set()
+    )
 
 
 def test_every_right_names_its_action_and_its_resource(template):

@@ -8,6 +8,7 @@ from itertools import chain, islice
 import msgspec
 
 from headrace.domain.batches import ENDED
+from headrace.domain.reports import BatchDeleted, Removed
 from headrace.domain.results import place_of
 from headrace_client.connection import Connection, segment
 from headrace_client.errors import Unavailable
@@ -60,6 +61,15 @@ class Batches:
     def cancel(self, batch: Batch | str) -> Batch:
         """Stop it. Its finished results are kept."""
         return _batch(self._connection.post(f"{_path(batch)}/cancel", {}))
+
+    def delete(self, batch: Batch | str) -> BatchDeleted:
+        """Erase an ended batch with its results, and return once all of it is gone."""
+        removed = Removed()
+        while True:
+            reply = BatchDeleted.model_validate(decode_json(self._connection.delete(_path(batch)), "id"))
+            reply.removed = removed = removed + reply.removed
+            if reply.finished:
+                return reply
 
     def retry(
         self, batch: Batch | str, *, truncated: bool = False, overrides: Mapping[str, object] | None = None

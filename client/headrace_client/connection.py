@@ -94,9 +94,9 @@ class Connection:
         request = self._http.build_request("POST", self._base_url + path, json=body, headers=headers)
         return persist(lambda: self._send(request)).content
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str) -> bytes:
         request = self._http.build_request("DELETE", self._base_url + path, headers=self._authorization)
-        persist(lambda: self._send(request))
+        return persist(lambda: self._send(request)).content
 
     def put_presigned(self, url: str, content: Iterator[bytes], size: int) -> None:
         """One try, since `content` can be read only once."""

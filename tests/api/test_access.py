@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from headrace.api.resolver import ROUTES
+from headrace.batches.notify import announce
 from headrace.batches.split import split
 from headrace.domain.batches import Batch
 from headrace.domain.keys import ApiKey
@@ -37,6 +38,7 @@ ACCESS = {
     "GET /models": SHARED,
     "GET /models/<model>": SHARED,
     "GET /usage": SHARED,
+    "DELETE /batches/<batch_id>": STEERING,  # a 409, since its retry still reads it
 }
 ANSWER = b'{"choices": [{"message": {"content": "a secret answer"}, "finish_reason": "stop"}]}'
 
@@ -48,6 +50,7 @@ def test_every_route_is_in_the_table():
 def test_each_kind_of_key_gets_what_the_table_says(stack, clock, client, client_of, http):
     start(stack, batch_id := create(client, file_id := upload(client)), {0: ANSWER})
     expire(stack, batch_id)
+    announce(stack, stack.state.need(Batch.at(batch_id)))
     ids = {
         "<batch_id>": batch_id,
         "<file_id>": client.batches.retrieve(batch_id).output_file_id,

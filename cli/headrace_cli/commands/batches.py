@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace_cli.options import BodyFields, read_body_fields
-from headrace_cli.terminal import AsJson, dollars, local_time, print_json, print_table, printable
+from headrace_cli.terminal import AsJson, counted, dollars, local_time, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from headrace_client import Batch
 
 CAUSES_SHOWN = 20
 
-app = typer.Typer(no_args_is_help=True, help="List, follow, cancel and retry batches, and get their results.")
+app = typer.Typer(no_args_is_help=True, help="List, follow, steer, retry and erase batches, and get their results.")
 
 BatchId = Annotated[str, typer.Argument(metavar="ID", help="The batch's id.")]
 
@@ -213,3 +213,17 @@ def retry(
         print(f"Started {batch.id}")
         print(f"Follow it:    headrace batches watch {batch.id}")
         print(f"Then merge:   headrace batches results {batch.retry_of} -o DIR")
+
+
+@app.command()
+def delete(batch_id: BatchId, as_json: AsJson = False) -> None:
+    """Erase an ended batch for good, with its stored lines, results and result files."""
+    from headrace_client import Headrace
+
+    with Headrace() as client:
+        reply = client.batches.delete(batch_id)
+    if as_json:
+        print_json(reply.model_dump())
+    else:
+        removed = f"{counted(reply.removed.objects, 'object')} in S3 and {counted(reply.removed.results, 'result row')}"
+        print(f"Erased {reply.id}, with {removed}.", *reply.kept, sep="\n")

@@ -11,7 +11,7 @@ from headrace_cli.terminal import AsJson, print_json, print_table, printable, sa
 if TYPE_CHECKING:
     from headrace.owners.settings import Settings
 
-app = typer.Typer(no_args_is_help=True, help="Set owners' limits and webhooks. For the operator.")
+app = typer.Typer(no_args_is_help=True, help="Set owners' limits and webhooks, and erase owners. For the operator.")
 
 
 @app.command("set")
@@ -72,6 +72,39 @@ def list_owners(as_json: AsJson = False) -> None:
         print_table([label.upper() for label in rows[0]], [list(row.values()) for row in rows])
     else:
         print('No owners. One comes into being with "headrace keys create --owner NAME".')
+
+
+@app.command()
+def erase(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The owner.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Needed, since this cannot be undone.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel an owner's batches, revoke its keys and remove all that it stored. Run it again if it is interrupted."""
+    from headrace.batches.erase_owner import erase_owner
+    from headrace.domain.owners import DEFAULT_OWNER, check_owner_name
+    from headrace_cli import operator
+
+    check_owner_name(name)
+    if not yes:
+        place = f"under owners/{name}/" + (" or outside owners/" if name == DEFAULT_OWNER else "")
+        raise Problem(
+            f"this would remove for good the keys, settings, batches and files of {name}, and every object {place} "
+            "in the input and output buckets. Add --yes to do it.",
+            2,
+        )
+    stack = operator.open_stack()
+    done = erase_owner(
+        stack, name, operator.stack_outputs(stack.session, stack.settings.stack_name)["InputBucket"], say
+    )
+    if as_json:
+        print_json(done.model_dump())
+        return
+    print(f"Erased {name}.")
+    counts = {"Keys": done.keys, "Batches": done.batches, "Files": done.files}
+    for label, count in (counts | {"Objects in S3": done.removed.objects, "Result rows": done.removed.results}).items():
+        print(f"  {label:<15}{count:,}")
+    print(*map(printable, done.kept), sep="\n")
 
 
 def _as_json(settings: "Settings") -> dict[str, object]:

@@ -25,6 +25,7 @@ from headrace.domain.batches import Batch, Status, window_seconds
 from headrace.domain.faults import quoted
 from headrace.domain.files import File
 from headrace.domain.models import Endpoint
+from headrace.domain.reports import BatchDeleted
 from headrace.domain.results import place_of
 from headrace.inputs.lines import endpoint_of
 from headrace.owners.access import find_visible
@@ -150,6 +151,12 @@ def retrieve_batch(call: Call, batch_id: str) -> BatchObject:
 def cancel_batch(call: Call, batch_id: str) -> BatchObject:
     """Stop a batch, and keep the results that it has. Safe to repeat."""
     return view_of(call.stack, call.caller, steering.cancel_batch(call.stack, call.caller, batch_id))
+
+
+@routes.add("DELETE", "/batches/<batch_id>")
+def delete_batch(call: Call, batch_id: str) -> BatchDeleted:
+    """Erase an ended batch, with its shards, rows and result files."""
+    return steering.delete_batch(call.stack, call.caller, batch_id)
 
 
 @routes.add("POST", "/batches/<batch_id>/retry", idempotent=True)

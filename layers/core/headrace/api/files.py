@@ -13,6 +13,7 @@ from headrace.api.routing import Routes
 from headrace.api.shapes import ExpiresAfter, Shape
 from headrace.api.wire import FileDeleted, FileObject
 from headrace.aws.stack import Stack
+from headrace.batches import erase
 from headrace.domain.files import File, Location
 from headrace.domain.ids import fresh_id
 from headrace.owners.access import NoSuch, stored
@@ -75,8 +76,8 @@ def retrieve_file(call: Call, file_id: str) -> FileObject:
 
 @routes.add("DELETE", "/files/<file_id>")
 def delete_file(call: Call, file_id: str) -> FileDeleted:
-    """Hide a file at once. A batch that reads it goes on."""
-    call.stack.state.change(call.find(File, file_id).key, File.delete)
+    """Hide a file at once, and remove its bytes once no unfinished batch reads them."""
+    erase.delete_file(call.stack, call.find(File, file_id))
     return FileDeleted(id=file_id)
 
 

@@ -15,6 +15,7 @@ from headrace.api.shapes import ExpiresAfter, Shape
 from headrace.api.wire import FileObject, UploadObject, UploadPart
 from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
+from headrace.batches import erase
 from headrace.domain.files import File, Upload
 from headrace.domain.ids import fresh_id
 
@@ -104,7 +105,7 @@ def complete_upload(call: Call, upload_id: str, body: Completion) -> UploadObjec
     file = stack.state.create(_file_of(stack, upload))
     upload = stack.state.change(upload.key, lambda latest: latest.close("completed"))
     if upload.status == "cancelled":
-        stack.state.change(file.key, File.delete)
+        erase.delete_file(stack, file)
     _require(stack, upload, "completed")
     return _describe(stack, upload)
 
@@ -131,7 +132,17 @@ def _file_of(stack: Stack, upload: Upload) -> File:
     now, location = stack.now(), file_location(stack, upload.file_id)
     # The bucket's rule counts a multipart object's age from when it was begun.
     expires_at = min(int(now) + upload.file_seconds, upload.created_at + stack.settings.retention_seconds)
-    return File(upload.file_id, upload.owner, upload.filename, "batch", upload.size, location, now, expires_at)
+    return File(
+        upload.file_id,
+        upload.owner,
+        upload.filename,
+        "batch",
+        upload.size,
+        location,
+        now,
+        expires_at,
+        upload_id=upload.id,
+    )
 
 
 def _describe(stack: Stack, upload: Upload) -> UploadObject:

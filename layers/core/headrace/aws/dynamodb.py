@@ -36,6 +36,29 @@ def query(client: "DynamoDBClient", **request: Any) -> Iterator[list[dict[str, A
         request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
 
 
+def write_all(client: "DynamoDBClient", table: str, writes: list[Any], what: str) -> None:
+    for start in range(0, len(writes), 25):
+        request: Any = {table: writes[start : start + 25]}
+        for _ in tries(what, 8):
+            if not (request := client.batch_write_item(RequestItems=request).get("UnprocessedItems")):
+                break
+
+
+def delete_partition(client: "DynamoDBClient", table: str, pk: str) -> int:
+    """Returns how many items it held."""
+    pages = query(
+        client,
+        TableName=table,
+        KeyConditionExpression="pk = :pk",
+        ExpressionAttributeValues={":pk": {"S": pk}},
+        ProjectionExpression="pk, sk",
+        ConsistentRead=True,
+    )
+    writes = [{"DeleteRequest": {"Key": key}} for page in pages for key in page]
+    write_all(client, table, writes, "erase items")
+    return len(writes)
+
+
 def skip(key: Key[Any], error: UnreadableRecord) -> None:
     """For a reader of many records who can do without the unreadable ones."""
     logging.getLogger(__name__).warning("Skipped: %s", error)
@@ -106,6 +129,17 @@ class Table:
 
     def delete(self, key: Key[Any]) -> None:
         self._client.delete_item(TableName=self._name, Key=_key(key))
+
+    def delete_partition(self, pk: str) -> None:
+        delete_partition(self._client, self._name, pk)
+
+    def scan(self, kinds: Mapping[str, type[Record]], unreadable: OnUnreadable) -> Iterator[Record]:
+        """Reads the whole table, for the records whose partition key is `NAME#…` with a name in `kinds`."""
+        for page in self._client.get_paginator("scan").paginate(TableName=self._name, ConsistentRead=True):
+            named = ((kinds.get(item["pk"]["S"].partition("#")[0]), item) for item in page["Items"])
+            yield from _decode_all(
+                [(kind, item) for kind, item in named if kind and item["sk"]["S"] == "-"], unreadable
+            )
 
     def _change(self, key: Key[R], blank: R | None, transition: Callable[[R], object]) -> R:
         for _ in tries(f"change {key.pk}", 20):

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from headrace.aws.clients import tries
-from headrace.aws.dynamodb import Item, query
+from headrace.aws.dynamodb import Item, delete_partition, query, write_all
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.s3 import Objects
 from headrace.domain.files import Location
@@ -57,11 +56,11 @@ class Rows:
             writes.append({"PutRequest": {"Item": row}})
         if pack:
             self._objects.write(self._pack(shard_id, pack_name), bytes(pack))
-        for start in range(0, len(writes), 25):
-            request: Any = {self._table: writes[start : start + 25]}
-            for _ in tries("store results", 8):
-                if not (request := self._client.batch_write_item(RequestItems=request).get("UnprocessedItems")):
-                    break
+        write_all(self._client, self._table, writes, "store results")
+
+    def erase(self, shard_id: str) -> int:
+        """Returns how many rows there were. Their packs go with the batch's other objects."""
+        return delete_partition(self._client, self._table, shard_id)
 
     def texts(self, shard: Shard, first: int = 0) -> Iterator[bytes]:
         """The result line of each position from `first` on that the shard's record counts as done."""

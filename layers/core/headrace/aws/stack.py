@@ -15,6 +15,7 @@ from headrace.aws.messaging import Bus, Machine, Queue
 from headrace.aws.model_registry import ModelRegistry
 from headrace.aws.result_rows import Rows
 from headrace.aws.s3 import Objects
+from headrace.aws.s3_removal import Removal
 from headrace.aws.sagemaker import Endpoints
 from headrace.aws.secrets import Secrets
 from headrace.settings import Settings
@@ -55,6 +56,10 @@ class Stack:
     @cached_property
     def objects(self) -> Objects:
         return Objects(self.client("s3"))
+
+    @cached_property
+    def removal(self) -> Removal:
+        return Removal(self.client("s3"))
 
     @cached_property
     def batch_objects(self) -> BatchObjects:

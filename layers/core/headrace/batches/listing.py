@@ -16,6 +16,7 @@ from headrace.aws.read_ahead import read_ahead
 from headrace.aws.reads import all_rosters, batches_on, roster_of
 from headrace.aws.stack import Stack
 from headrace.domain.batches import ENDED, Batch, Status
+from headrace.domain.erasures import Bookmark
 from headrace.domain.owners import Roster
 from headrace.domain.records import Listing
 from headrace.domain.tags import Tag, Tagging, listing_name
@@ -75,10 +76,10 @@ def tag_earlier_batches(stack: Stack, stop_at: float) -> None:
 
 
 def _rank_of(stack: Stack, caller: Caller, batch_id: str) -> str:
-    batch = stored(stack, Batch, batch_id)
-    if batch is None or not caller.sees(batch.owner):
+    place = stored(stack, Batch, batch_id) or stack.state.get(Bookmark.at(batch_id))
+    if place is None or not caller.sees(place.owner):
         raise NoSuch("batch", batch_id, "after")
-    return batch.listing.rank
+    return Listing.by_age(listing_name(place.owner), place.created_at, batch_id).rank
 
 
 def _unfinished(stack: Stack, rosters: list[Roster], wanted: BatchFilter, past: str | None) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """Telling the world that a batch has ended."""
 
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import urllib3
 from standardwebhooks import Webhook
 
+from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.stack import Stack
+from headrace.batches.erase import erase_input_if_deleted
 from headrace.batches.listing import tag
 from headrace.batches.metering import settle_usage
 from headrace.batches.progress import batch_json, describe
@@ -32,6 +35,8 @@ def announce(stack: Stack, batch: Batch) -> Outcome:
     stack.objects.write(location, view.model_dump_json(indent=2).encode(), "application/json")
     detail = {"owner": batch.owner, "output": f"s3://{location.bucket}/{batch.output_prefix}/"}
     stack.bus.publish(f"batch.{batch.status}", detail | {"batch": view.model_dump(exclude={"errors"})})
+    with suppress(*AWS_ERRORS):  # the sweeper would do it too
+        erase_input_if_deleted(stack, batch)
     # Last, because the sweeper sees to a batch for as long as it is on the roster.
     stack.state.upsert(Roster(batch.owner), lambda roster: roster.strike_off(batch.id))
     return Outcome(faulted=any(fault.code == "internal_error" for fault in batch.errors))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from headrace.aws.reads import stored_backlogs
 from headrace.aws.stack import Stack
-from headrace.domain.batches import Batch
+from headrace.domain.batches import Batch, ResultsGone
 from headrace.domain.files import File
 from headrace.domain.plans import Cut
 from headrace.domain.results import result_id, unanswered
@@ -104,4 +104,7 @@ def _published_kinds(stack: Stack, batch: Batch) -> set[bool]:
     """The values of `Entry.failed` whose file has been neither deleted nor outlived."""
     ids = {False: batch.output_file_id, True: batch.error_file_id}
     files = {failed: stack.state.get(File.at(file_id)) for failed, file_id in ids.items() if file_id}
-    return {failed for failed, file in files.items() if file and file.exists(stack.now())}
+    kinds = {failed for failed, file in files.items() if file and file.exists(stack.now())}
+    if files and not kinds:
+        raise ResultsGone(batch)
+    return kinds

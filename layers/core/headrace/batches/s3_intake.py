@@ -11,6 +11,7 @@ from headrace.batches.create import Options, new_batch, open_batch
 from headrace.batches.lenient_options import LENIENT, closest, unknown_fields, with_lenient
 from headrace.batches.progress import batch_json, describe
 from headrace.domain.batches import window_seconds
+from headrace.domain.erasures import Bookmark
 from headrace.domain.faults import Fault, quoted
 from headrace.domain.files import File, Location
 from headrace.domain.ids import derived_id
@@ -34,6 +35,8 @@ def receive(stack: Stack, record: Mapping[str, Any]) -> None:
     identity = (source.bucket, source.key, source.version or written["sequencer"])
     batch_id = derived_id("batch_", *identity)
     logger.append_keys(batch_id=batch_id)
+    if stack.state.get(Bookmark.at(batch_id)):
+        return  # a repeated event must not bring an erased batch back
     owner, owner_faults = _owner_of(source.key)
     options, option_faults = _options_in(stack, owner, head.metadata)
     prefix = f"{source.key}/{batch_id}"

@@ -12,6 +12,7 @@ from headrace.aws.dynamodb import Missing, OnUnreadable
 from headrace.aws.reads import all_rosters, backlogs_of, lanes_of, stored_backlogs, unfinished_batches
 from headrace.aws.stack import Stack
 from headrace.batches.create import start_execution
+from headrace.batches.erase import finish_erasures
 from headrace.batches.lifecycle import is_wait_over
 from headrace.batches.listing import tag_earlier_batches
 from headrace.batches.metering import count_usage
@@ -46,6 +47,7 @@ def sweep(stack: Stack) -> None:
     chores |= {f"deployment {each.model}": partial(tend_deployment, stack, each, batches) for each in deployments}
     chores["rosters"] = partial(_tidy_rosters, stack, {*unreadable, *(batch.key for batch in batches)})
     chores["tags"] = partial(tag_earlier_batches, stack, stack.now() + CHORE_SECONDS)
+    chores["erasures"] = partial(finish_erasures, stack, stack.now() + CHORE_SECONDS)
     # One bad record must not keep the sweeper from the rest.
     with ThreadPoolExecutor(8) as pool:
         outcomes = {name: pool.submit(chore) for name, chore in chores.items()}

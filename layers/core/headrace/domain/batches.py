@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from headrace.domain.backlogs import Backlog
+from headrace.domain.errors import NotFound
 from headrace.domain.faults import Fault, quoted
 from headrace.domain.files import Location
 from headrace.domain.line_options import LineOptions
@@ -38,6 +39,13 @@ def window_seconds(window: str) -> int:
 class CannotCancel(Exception):
     def __init__(self, batch: "Batch") -> None:
         super().__init__(f"Batch {batch.id} is already {batch.status}, so it cannot be cancelled.")
+
+
+class ResultsGone(NotFound):
+    code = "results_gone"
+
+    def __init__(self, batch: "Batch") -> None:
+        super().__init__(f"The result files of batch {batch.id} were deleted or have expired. Submit its input again.")
 
 
 @dataclass
@@ -239,6 +247,9 @@ class Batch(Record):
     def note_retry(self, batch_id: str) -> None:
         if batch_id not in self.retries:
             self.retries.append(batch_id)
+
+    def forget_retry(self, batch_id: str) -> None:
+        self.retries = [each for each in self.retries if each != batch_id]
 
     def note_warnings(self, warnings: list[str]) -> None:
         self.warned = warnings

@@ -26,6 +26,7 @@ class File(Record):
     created_at: float
     expires_at: int
     deleted: bool = False  # the record stays, since a client may still page from its id
+    upload_id: str | None = None  # whose parts hold its bytes too
 
     @classmethod
     def at(cls, file_id: str) -> Key[Self]:

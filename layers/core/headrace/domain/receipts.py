@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from headrace.domain.records import Key, Record
+from headrace.domain.records import Key, Listing, Record
 
 
 @dataclass
@@ -26,6 +26,15 @@ class Receipt(Record):
     @property
     def ttl(self) -> int:
         return self.expires_at
+
+    @staticmethod
+    def list_of(batch_id: str) -> str:
+        """By which the receipts of a batch are found, to be erased with it."""
+        return f"receipts#{batch_id}"
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(self.list_of(self.batch_id), self.id)
 
     def exists(self, now: float) -> bool:
         return now < self.expires_at

@@ -1,5 +1,7 @@
 """Usage, status and erasures as users see them, through the API, the command and the console."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -16,3 +18,31 @@ class UsageRow(Report):
     cached_tokens: int = Field(description="Among the input tokens.")
     output_tokens: int
     cost: float | None = Field(description="In dollars. Null where the model had no price.")
+
+
+class Removed(Report):
+    """What one call removed. A call that carries on an earlier one counts only its own part."""
+
+    objects: int = Field(default=0, description="In S3, each version counted.")
+    results: int = Field(default=0, description="Rows of the results table.")
+
+    def __add__(self, other: "Removed") -> "Removed":
+        return Removed(objects=self.objects + other.objects, results=self.results + other.results)
+
+
+class BatchDeleted(Report):
+    id: str
+    object: Literal["batch"] = "batch"
+    deleted: bool = True
+    finished: bool = Field(description="If not, the stack carries on by itself. Repeating the call is quicker.")
+    removed: Removed
+    kept: list[str] = Field(description="What is not removed, in sentences.")
+
+
+class OwnerErased(Report):
+    owner: str
+    keys: int
+    batches: int
+    files: int
+    removed: Removed
+    kept: list[str]

@@ -1,0 +1,118 @@
+import math
+from itertools import count
+
+import pytest
+
+from headrace.batches import erase, erase_owner, steering
+from headrace.batches.listing import BatchFilter, list_batches
+from headrace.batches.s3_intake import receive
+from headrace.batches.sweep import sweep
+from headrace.domain.files import File
+from headrace.domain.keys import ApiKey
+from headrace.owners.access import Caller, NoSuch
+from headrace.owners.keys import all_keys, issue_key
+from headrace.owners.settings import all_owners, set_owner
+from headrace.owners.usage import usage
+from tests.support.lines import chat, jsonl, numbered
+from tests.support.moto_stack import INPUT_BUCKET
+from tests.support.rig import Died, die, on_call
+
+OPERATOR, ADA = (Caller(ApiKey("id", owner, "", 0)) for owner in (None, "ada"))
+LINES = chat("chat", numbered(3))
+
+
+def traces(rig, *words):
+    """The objects, old versions included, and the items that mention any of these words."""
+    tables, found = rig.stack.client("dynamodb"), []
+    for bucket in rig.s3.list_buckets()["Buckets"]:
+        found += [each["Key"] for each in rig.s3.list_object_versions(Bucket=bucket["Name"]).get("Versions", [])]
+    for table in tables.list_tables()["TableNames"]:
+        found += map(str, tables.scan(TableName=table)["Items"])
+    return [each for each in found if any(word in each for word in words)]
+
+
+def run(rig, key="owners/ada/in.jsonl"):
+    return rig.run(rig.upload(jsonl(LINES), key))
+
+
+def test_a_deleted_file_is_hidden_at_once_and_its_bytes_go_when_its_batch_has_ended(rig):
+    file = rig.stack.state.need(File.at(rig.batch(batch_id := rig.upload(jsonl(LINES))).input_file_id))
+    erase.delete_file(rig.stack, file)
+    erase.finish_erasures(rig.stack, math.inf)
+    assert not rig.stack.state.need(file.key).exists(rig.clock.now)
+    assert rig.run(batch_id).tally.completed == 3
+    assert "Versions" not in rig.s3.list_object_versions(Bucket=INPUT_BUCKET)
+
+
+def test_a_deleted_batch_leaves_only_its_input_and_its_usage(rig):
+    kept, batch = run(rig, "kept.jsonl"), run(rig)
+    before = usage(rig.stack, ADA)
+    reply = steering.delete_batch(rig.stack, ADA, batch.id)
+    assert (reply.finished, reply.removed.results, traces(rig, batch.id)) == (True, 3, [])
+    assert usage(rig.stack, ADA) == before != []
+    assert rig.stack.objects.head(batch.input)
+    rig.audit(kept.id, LINES)
+    with pytest.raises(NoSuch):
+        steering.delete_batch(rig.stack, ADA, batch.id)
+
+
+def test_a_deleted_batch_can_be_paged_past_and_a_repeated_event_does_not_bring_it_back(rig):
+    older = run(rig)
+    rig.clock.advance(1)
+    receive(rig.stack, record := rig.put(jsonl(LINES), "owners/ada/newer.jsonl"))
+    batch = rig.run(next(list_batches(rig.stack, ADA, BatchFilter())).id)
+    steering.delete_batch(rig.stack, OPERATOR, batch.id)
+    receive(rig.stack, record)
+    assert traces(rig, batch.id) == []
+    assert [each.id for each in list_batches(rig.stack, ADA, BatchFilter(), after=batch.id)] == [older.id]
+
+
+def test_an_unfinished_batch_is_not_deleted(rig):
+    with pytest.raises(erase.CannotErase, match="cancel it"):
+        steering.delete_batch(rig.stack, OPERATOR, rig.upload(jsonl(LINES)))
+
+
+@pytest.mark.parametrize("finisher", ["the sweeper", "a repeat"])
+def test_a_deletion_that_runs_out_of_time_is_finished_by(rig, monkeypatch, finisher):
+    monkeypatch.setattr(erase, "OBJECTS_AT_A_TIME", 1)
+    monkeypatch.setattr(steering, "DELETING_SECONDS", 0)
+    batch = run(rig)
+    assert not steering.delete_batch(rig.stack, ADA, batch.id).finished
+    assert list(list_batches(rig.stack, ADA, BatchFilter())) == []
+    if finisher == "the sweeper":
+        sweep(rig.stack)
+    else:
+        while not steering.delete_batch(rig.stack, ADA, batch.id).finished:
+            pass
+    assert traces(rig, batch.id) == []
+
+
+def test_erasing_an_owner_resumes_wherever_it_dies_and_spares_the_others(rig, monkeypatch):
+    others = [run(rig, key) for key in ("owners/ada2/in.jsonl", "in.jsonl")]
+    batch, running = run(rig), rig.upload(jsonl(LINES), "owners/ada/in.jsonl")
+    rig.start(running)
+    rig.put(b"", "owners/ada/_hidden")
+    issue_key(rig.stack, "ada", seconds=60)
+    set_owner(rig.stack, "ada", {"webhook_url": "http://127.0.0.1:1/", "models": ["chat"]})
+    monkeypatch.setattr(erase_owner.time, "sleep", lambda _: rig.finish(running))
+    for survives in count(1):
+        heal = rig.sabotage("dynamodb", "DeleteItem", on_call(survives, die))
+        try:
+            erase_owner.erase_owner(rig.stack, "ada", INPUT_BUCKET, print)
+            break
+        except Died:
+            heal()
+    assert survives > 3
+    assert traces(rig, batch.id, running, batch.input_file_id, "owners/ada/") == []
+    assert all("usage#" in each for each in traces(rig, '"ada"'))
+    assert (all_keys(rig.stack).readable, rig.stack.webhook_secrets.get("ada")) == ([], None)
+    assert [entry.settings.owner.name for entry in all_owners(rig.stack)] == ["ada2", "default"]
+    for other in others:
+        rig.audit(other.id, LINES)
+
+
+def test_erasing_the_default_owner_takes_what_is_outside_the_owners_folder(rig):
+    kept, batch = run(rig), run(rig, "data/in.jsonl")
+    done = erase_owner.erase_owner(rig.stack, "default", INPUT_BUCKET, print)
+    assert (done.batches, done.files, traces(rig, batch.id, "data/in.jsonl")) == (1, 2, [])
+    rig.audit(kept.id, LINES)
