@@ -1,8 +1,9 @@
 """Every benchmark, by name."""
 
-from benchmarks import cost, files, real, slots, throughput
+from benchmarks import cost, files, gpu, llama, real, slots, throughput
 
 DEFAULT = {
+    "gpu": gpu.gpu,
     "handovers": slots.handovers,
     "capacity": slots.capacity,
     "prefixes": slots.prefixes,
@@ -12,5 +13,5 @@ DEFAULT = {
     "proxy": files.through_proxy,
     "cost": cost.cost,
 }
-EXTRA = {"million": throughput.million, "real": real.real}
+EXTRA = {"million": throughput.million, "real": real.real, "ordering": llama.ordering}
 ALL = DEFAULT | EXTRA

@@ -8,8 +8,9 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.endpoint import Endpoint, serving
+from benchmarks.endpoint import Endpoint
 from benchmarks.report import Report, Row, markdown
+from benchmarks.serving import serving
 from benchmarks.stack import fresh_stack, function_of, run_batch
 from benchmarks.workload import Workload
 from tests.support.local import Local

@@ -1,17 +1,12 @@
-"""The simulated endpoint, in a process of its own. Unlike the tests' model server, it keeps only two times a call."""
+"""A simulated endpoint with a fixed number of slots. Unlike the tests' model server, it keeps only two times a call."""
 
 import asyncio
 import hmac
 import os
-import socket
 import zlib
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import exp
-from multiprocessing import get_context
-from multiprocessing.connection import Connection
 from random import Random
 from statistics import NormalDist
 from time import time
@@ -19,8 +14,9 @@ from time import time
 import msgspec
 from aiohttp import web
 
-from benchmarks.workload import MODEL, prose
-from headrace.backends.check import PROMPT as CHECK
+from benchmarks.serving import completion, listing
+from benchmarks.workload import prose
+from headrace.backends.questions import PROMPT as CHECK
 
 LONGEST = 16  # times the mean latency
 
@@ -43,6 +39,9 @@ class Endpoint:
 
     def gave(self, prompt: str, answer: str) -> bool:
         return answer == self.answer(prompt)
+
+    def start(self) -> "_Server":
+        return _Server(self)
 
     def seconds_for(self, prompt: str) -> float:
         """Drawn from the prompt, so that every contender meets the same latencies."""
@@ -77,65 +76,25 @@ class Calls:
         return [round(mean, 1) for mean in means]
 
 
-@dataclass(frozen=True)
-class Serving:
-    url: str
-    pipe: Connection
-
-    def calls(self) -> Calls:
-        """Those since the last time that this was asked."""
-        self.pipe.send(None)
-        return self.pipe.recv()
-
-
-@contextmanager
-def serving(endpoint: Endpoint) -> Iterator[Serving]:
-    context = get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(endpoint, theirs), daemon=True)
-    process.start()
-    theirs.close()
-    try:
-        yield Serving(f"http://127.0.0.1:{ours.recv()}/v1", ours)
-    finally:
-        process.kill()
-        process.join()
-        ours.close()
-
-
-def _serve(endpoint: Endpoint, pipe: Connection) -> None:
-    asyncio.run(_Server(endpoint).run(pipe))
-
-
 class _Server:
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint, self._calls = endpoint, Calls()
+        self._endpoint, self.calls = endpoint, Calls()
         self._free = asyncio.Semaphore(endpoint.slots)
         self._prefixes: dict[str, bool] = {}
         self._in_flight = 0
         random = Random(0)
         self._vector = msgspec.json.encode([random.gauss(0, 0.05) for _ in range(endpoint.vector_length)])
 
-    async def run(self, pipe: Connection) -> None:
-        listener = socket.create_server(("127.0.0.1", 0))
-        handler = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        async with await asyncio.get_running_loop().create_server(handler, sock=listener, backlog=4096):
-            pipe.send(listener.getsockname()[1])
-            while True:
-                await asyncio.to_thread(pipe.recv)
-                calls, self._calls = self._calls, Calls()
-                pipe.send(calls)
-
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.method == "GET":
-            return web.json_response({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+            return listing()
         *system, prompt = map(_text_of, msgspec.json.decode(await request.read())["messages"])
         if self._endpoint.refuses and self._free.locked():
-            self._calls.refused += 1
+            self.calls.refused += 1
             return web.json_response({"error": {"message": "Every slot is taken."}}, status=429)
         if prompt != CHECK:
             self._in_flight += 1
-            self._calls.peak = max(self._calls.peak, self._in_flight)
+            self.calls.peak = max(self.calls.peak, self._in_flight)
             try:
                 await self._infer("".join(system), prompt)
             finally:
@@ -147,14 +106,14 @@ class _Server:
         async with self._free:
             started = time()
             if self._endpoint.prefix_cache:
-                self._calls.prefix_hits += self._prefixes.pop(system, False)
+                self.calls.prefix_hits += self._prefixes.pop(system, False)
                 self._prefixes[system] = True
                 if len(self._prefixes) > self._endpoint.prefix_cache:
                     del self._prefixes[next(iter(self._prefixes))]
             if self._endpoint.latency:
                 await asyncio.sleep(self._endpoint.seconds_for(prompt))
-            self._calls.started.append(started)
-            self._calls.ended.append(time())
+            self.calls.started.append(started)
+            self.calls.ended.append(time())
 
 
 def _text_of(message: dict) -> str:
@@ -163,13 +122,5 @@ def _text_of(message: dict) -> str:
 
 
 def _reply(prompt: str, answer: str, vector: bytes | None) -> bytes:
-    read, written = len(prompt) // 4, len(answer) // 4
-    reply = {
-        "id": f"chatcmpl-{os.urandom(16).hex()}",
-        "object": "chat.completion",
-        "created": int(time()),
-        "model": MODEL,
-        "choices": [{"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
-    }
+    reply = completion(answer, len(prompt) // 4, len(answer) // 4)
     return msgspec.json.encode(reply | {"vector": msgspec.Raw(vector)} if vector else reply)

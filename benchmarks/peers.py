@@ -4,9 +4,9 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -30,14 +30,14 @@ class PeerRun:
     failed: int
 
 
-def bare_loop(url: str, served_name: str, concurrency: int) -> Send:
+def bare_loop(url: str, served_name: str, concurrency: int, replicas: Sequence[tuple[str, int]] = ()) -> Send:
     """No retries, no storage and no limiter: the most that a Python client can do."""
 
     async def send(bodies: list[Json]) -> list[Json | None]:
         replies: list[Json | None] = [None] * len(bodies)
         waiting = enumerate(bodies)
 
-        async def keep_calling() -> None:
+        async def keep_calling(url: str) -> None:
             for index, body in waiting:
                 async with session.post(f"{url}/chat/completions", json=body | {"model": served_name}) as response:
                     reply = await response.json()
@@ -45,7 +45,8 @@ def bare_loop(url: str, served_name: str, concurrency: int) -> Send:
 
         connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(TIMEOUT)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
-            await asyncio.gather(*(keep_calling() for _ in range(concurrency)))
+            servers = [(url, concurrency), *replicas]
+            await asyncio.gather(*(keep_calling(each) for each, calls in servers for _ in range(calls)))
         return replies
 
     return send
@@ -77,6 +78,27 @@ def lm_deluge(url: str, served_name: str, concurrency: int) -> Send:
     return send
 
 
+def saturate(url: str, served_name: str, concurrency: int) -> Send:
+    """With a concurrency of 0 it finds its own."""
+    from saturate import Auto, Fixed, pump, read_output
+
+    def run(bodies: list[Json]) -> list[Json | None]:
+        with TemporaryDirectory() as folder:
+            pump(
+                [(str(index), body) for index, body in enumerate(bodies)],
+                to_request=lambda body: body | {"model": served_name},
+                parse=lambda reply: {"reply": json.dumps(reply)},
+                endpoint=url,
+                output=folder,
+                window=Fixed(concurrency) if concurrency else Auto(),
+                flush_every=1000,  # its default of 10 would spend its time on small files
+            )
+            replies = {int(index): json.loads(row["reply"]) for index, row in read_output(folder)}
+        return [replies.get(index) for index in range(len(bodies))]
+
+    return lambda bodies: asyncio.to_thread(run, bodies)  # it brings its own event loop
+
+
 def run_peer(peer: Peer, work: Workload, url: str, concurrency: int, judge: Judge, served_name: str = MODEL) -> PeerRun:
     with TemporaryDirectory() as name, ProcessPoolExecutor(1, get_context("spawn")) as pool:
         folder = Path(name)
@@ -91,7 +113,7 @@ def _timed(peer: Peer, target: tuple[str, str, int], folder: Path) -> tuple[floa
     began, cpu_began = time.monotonic(), time.process_time()
     with (folder / "input").open() as file:
         requests = [json.loads(line) for line in file]
-    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):  # lm-deluge prints each refusal
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
         replies = asyncio.run(send([request["body"] for request in requests]))
     with (folder / "output").open("w") as output, (folder / "errors").open("w") as errors:
         for request, reply in zip(requests, replies, strict=True):

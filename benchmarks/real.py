@@ -16,9 +16,9 @@ def real(scale: float) -> Report:
         url, name, cap = str(model.url), model.upstream_name, model.max_concurrency
         warm_up = Workload(cap, prompt_length=20, max_tokens=4)
         with fresh_stack({"url": url, "served_name": name, "max_concurrency": cap}) as stack:
-            run_batch(stack, warm_up, _is_text)  # loads the model, too
-            run = run_batch(stack, work, _is_text)
-        bare = run_peer(bare_loop, work, url, cap, _is_text, name)
+            run_batch(stack, warm_up, is_text)  # loads the model, too
+            run = run_batch(stack, work, is_text)
+        bare = run_peer(bare_loop, work, url, cap, is_text, name)
     rate, limit = 60 * work.lines / run.seconds, 60 * work.lines / bare.seconds
     rows = [
         Row(f"Lines a minute, {name}", f"{rate:.0f} ({rate / limit:.2f} of the loop)", f"{limit:.0f}"),
@@ -27,6 +27,6 @@ def real(scale: float) -> Report:
     return Report(rows, {"headrace": asdict(run), "bare": asdict(bare)})
 
 
-def _is_text(_prompt: str, answer: str) -> bool:
+def is_text(_prompt: str, answer: str) -> bool:
     """A real model's answer depends on what else is in its batch, so it cannot be foretold."""
     return isinstance(answer, str)

@@ -13,7 +13,7 @@ import psutil
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / ".benchmarks"
-FIGURES = ("Measure", "Headrace", "Bare aiohttp loop", "lm-deluge")
+FIGURES = ("Measure", "Headrace", "Bare aiohttp loop", "lm-deluge", "saturate")
 TARGETS = ("Must reach", "Aim", "Met")
 
 
@@ -26,10 +26,11 @@ class Row:
     must: str = ""
     aim: str = ""
     met: bool | None = None  # whether `must` is reached
+    saturate: str = ""
 
     def cells(self) -> list[str]:
         verdict = {True: "yes", False: "NO", None: ""}[self.met]
-        return [self.measure, self.headrace, self.bare, self.deluge, self.must, self.aim, verdict]
+        return [self.measure, self.headrace, self.bare, self.deluge, self.saturate, self.must, self.aim, verdict]
 
 
 @dataclass
@@ -62,10 +63,12 @@ def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def table(reports: Sequence[Report], headings: Sequence[str] = FIGURES) -> str:
     """The manual gives the figures alone. A run shows their TARGETS too."""
     rows = [row.cells()[: len(headings)] for report in reports for row in report.rows]
+    filled = (column for column in zip(headings, *rows, strict=True) if any(column[1:]))
+    shown, *cells = zip(*filled, strict=True)
     notes = sorted({f"Measured on {report.machine}." for report in reports})
     if any(report.scale != 1 for report in reports):
         notes.append("Sizes were changed with `--scale`, so these are not the reference figures.")
-    return f"{markdown(headings, rows)}\n\n{' '.join(notes)}"
+    return f"{markdown(shown, cells)}\n\n{' '.join(notes)}"
 
 
 def _machine() -> str:

@@ -3,9 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.endpoint import Calls, Endpoint, serving
+from benchmarks.endpoint import Calls, Endpoint
 from benchmarks.peers import Peer, bare_loop, lm_deluge, run_peer
 from benchmarks.report import Report, Row
+from benchmarks.serving import serving
 from benchmarks.stack import BatchRun, fresh_stack, run_batch
 from benchmarks.workload import Workload
 

@@ -44,8 +44,8 @@ def fresh_stack(
     model: Mapping[str, Any], parameters: Mapping[str, object] | None = None, env: Mapping[str, str] | None = None
 ) -> Iterator[Local]:
     with TemporaryDirectory() as folder, Local(Path(folder, "state"), parameters=parameters, env=env) as stack:
-        (models := Path(folder, "models.yaml")).write_text(json.dumps({"models": [{"name": MODEL, **model}]}))
-        stack.cli("models", "apply", models)
+        if model:
+            register(stack, MODEL, model)
         try:
             yield stack
         finally:
@@ -53,6 +53,11 @@ def fresh_stack(
             for process in stack.children():
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def register(stack: Local, name: str, settings: Mapping[str, Any]) -> None:
+    (path := stack.state.parent / "models.yaml").write_text(json.dumps({"models": [{"name": name, **settings}]}))
+    stack.cli("models", "apply", path)
 
 
 def run_batch(stack: Local, work: Workload, judge: Judge) -> BatchRun:

@@ -2,9 +2,10 @@
 
 from dataclasses import asdict
 
-from benchmarks.endpoint import Endpoint, serving
+from benchmarks.endpoint import Endpoint
 from benchmarks.peers import bare_loop, lm_deluge, run_peer
 from benchmarks.report import Report, Row, markdown
+from benchmarks.serving import serving
 from benchmarks.stack import EMULATOR, BatchRun, fresh_stack, run_batch
 from benchmarks.workload import Workload
 from headrace.domain.models import LANE_WIDTH

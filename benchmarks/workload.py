@@ -28,19 +28,27 @@ class Workload:
     system_prompts: int = 0
     max_tokens: int = 512
     temperature: float = 1.0
+    model: str = MODEL
 
     def prompt(self, index: int) -> str:
         return f"{prose(index, self.prompt_length)} ({index})"
 
+    def body(self, index: int) -> dict[str, Any]:
+        messages = [{"role": "user", "content": self.prompt(index)}]
+        if self.system_prompts:
+            messages.insert(0, {"role": "system", "content": prose(index % self.system_prompts, 400)})
+        return {
+            "model": self.model,
+            "messages": messages,
+            "max_tokens": self.max_tokens,
+            "temperature": self.temperature,
+        }
+
     def write(self, path: Path) -> Path:
         with path.open("w") as file:
             for index in range(self.lines):
-                messages = [{"role": "user", "content": self.prompt(index)}]
-                if self.system_prompts:
-                    messages.insert(0, {"role": "system", "content": prose(index % self.system_prompts, 400)})
-                sampling = {"max_tokens": self.max_tokens, "temperature": self.temperature}
-                body = {"model": MODEL, "messages": messages, **sampling}
-                print(json.dumps({"custom_id": f"r{index}", "method": "POST", "url": CHAT, "body": body}), file=file)
+                line = {"custom_id": f"r{index}", "method": "POST", "url": CHAT, "body": self.body(index)}
+                print(json.dumps(line), file=file)
         return path
 
     def audit(self, output: Iterator[bytes], errors: Iterator[bytes], judge: Judge) -> int:

@@ -103,6 +103,11 @@ def test_a_200_without_an_answer_is_trouble_that_quotes_it(server, body):
     assert any(word in trouble.message for word in ("<html>", "dead", "loading", '"choices"'))
 
 
+def test_a_server_that_was_started_without_an_endpoint_is_not_said_to_be_loading(server):
+    server.script("", Respond(501))
+    assert f"does not serve {CHAT}" in checked(server.model()).message
+
+
 def test_an_overloaded_check_says_when_to_come_back(server):
     server.script("", Respond(429, headers={"Retry-After": "7"}))
     assert checked(server.model()).retry_after == 7

@@ -67,7 +67,8 @@ class HttpBackend:
             listing = msgspec.json.decode(reply.body, type=_Listing)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None
-        return [name for listed in listing.data for name in (listed.id, *(listed.aliases or ()))] or None
+        names = (name for listed in listing.data for name in (listed.id, *(listed.aliases or ())))
+        return list(dict.fromkeys(names)) or None
 
     async def load(self) -> Load | None:
         reply = await self._exchange(self._url("/metrics"), self._headers, None, GAUGES_SECONDS)

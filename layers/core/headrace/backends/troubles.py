@@ -41,6 +41,9 @@ def trouble_of(reply: Reply | NoReply, model: Model, endpoint: str) -> Trouble:
         where = "that url ends in /v1" if model.url else "that the endpoint exists in this region"
         lacks = f'did not find {endpoint} for the model name "{model.upstream_name}"'
         return Trouble("name", f"{place} {lacks} ({said}). Check that it has that endpoint, served_name, and {where}.")
+    if status == 501:
+        fix = "Start the server so that it does, or use another model."
+        return Trouble("request", f"{place} does not serve {endpoint} ({said}). {fix}")
     if status == 429:
         return Trouble(
             "overload", f"{place} is overloaded ({said}). If it lasts, lower max_concurrency.", reply.retry_after
