@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 WIDTH, HEIGHT = 760, 260
 LEFT, RIGHT, TOP, BOTTOM = 48, 744, 44, 216
 COLORS = ("#1d4ed8", "#9ca3af", "#ea9a5b")
-BAR, GAP, BARS_LEFT = 13, 12, 260
+BAR, GAP, BARS_LEFT = 13, 12, 285
 
 
 def plot(in_flight: list[float], step: float, handovers: list[float], slots: int) -> str:

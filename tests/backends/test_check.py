@@ -157,6 +157,8 @@ PRIVATE = {
     [
         lambda body: body.get("max_tokens", 16) >= 16,
         lambda body: "max_tokens" not in body,
+        lambda body: body.keys() >= PRIVATE.keys(),
+        lambda body: "input_type" in body and body.get("user", "private") == "private",
         lambda body: body.get("max_completion_tokens", 0) >= 100,
         lambda body: "user" in body and body["input_type"] == "passage",
         lambda body: body.get("chat_template_kwargs") == {"enable_thinking": False},
@@ -167,6 +169,13 @@ def test_a_server_that_would_answer_the_line_passes_without_seeing_its_text(serv
     server.script(lambda call: not suits(call.body), Respond(status))
     assert checked(server.model(), like=Example(CHAT, json.dumps(PRIVATE).encode())) == Passed(server.served_name)
     assert not any(b"private" in call.raw or b"77777" in call.raw for call in server.calls)
+
+
+def test_a_server_with_a_high_least_limit_passes_without_a_line_too(server):
+    server.script(
+        lambda call: min(call.body.get("max_tokens", 99), call.body.get("max_completion_tokens", 99)) < 64, Respond(400)
+    )
+    assert checked(server.model(endpoints=[CHAT])) == Passed(server.served_name)
 
 
 def test_a_shared_model_needs_the_servers_gauges(server):

@@ -73,6 +73,8 @@ def test_what_the_model_chose_is_an_answer(endpoint, body):
         (EMBEDDINGS, {"data": [{"embedding": [1]}, {"embedding": []}]}),
         (EMBEDDINGS, {"data": [{"embedding": [float("nan")]}]}),
         (EMBEDDINGS, [[0.5]]),
+        ("/v1/rerank", [{}]),
+        ("/classify", {"data": [None]}),
     ],
 )
 def test_an_unfinished_or_hollow_reply_is_not(endpoint, body):

@@ -23,12 +23,21 @@ _FORMS: dict[str, list[Json]] = {
 }
 # Fields that would ask for more than a few tokens, or that a server refuses when it may write so few.
 _LONGER = frozenset({*LIMITS, "n_predict", "min_tokens", "n", "best_of", "tools", "tool_choice"})
-# In these the names or numbers are the user's own words too, or the value means nothing without its text.
-_WORDED = frozenset(
-    {"tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format", "text.format"}
-    | {"structured_outputs", "json_schema", "guided_json", "guided_regex", "guided_grammar", "grammar", "logit_bias"}
-    | {"metadata", "prediction", "previous_response_id", "chat_template", "tool_calls", "tool_call_id"}
-)
+_TEXTS = frozenset({"prompt", "input", "query", "text", "text_1", "text_2"})
+_SCHEMA = {"type": "object"}
+# In these the names and numbers are the user's own words too, or the value means nothing without its text.
+_STAND_INS: Json = {
+    "tools": [{"type": "function", "function": {"name": PROMPT, "parameters": _SCHEMA}}],
+    "functions": [{"name": PROMPT, "parameters": _SCHEMA}],
+    **dict.fromkeys(("tool_choice", "function_call"), "auto"),
+    "response_format": {"type": "json_object"},
+    "format": {"type": "json_object"},
+    **dict.fromkeys(("json_schema", "guided_json", "schema"), _SCHEMA),
+    "structured_outputs": {"json": _SCHEMA},
+    "metadata": {},
+    "logit_bias": {},
+    **dict.fromkeys(("grammar", "guided_grammar", "chat_template", "previous_response_id", "tool_calls"), None),
+}
 # Values that belong to a protocol, not to a user.
 _KEYWORDS = frozenset(
     {"system", "developer", "user", "assistant", "message", "text", "input_text", "image_url", "input_image"}
@@ -51,10 +60,14 @@ def questions(model: Model, like: Example) -> list[bytes]:
         found.append(tiny_request(model, endpoint, FEW_TOKENS))
     if endpoint == "/v1/chat/completions":
         found.append(_request(model, _CHAT, "max_completion_tokens", FEW_TOKENS))
+    forms = [_FORMS.get(endpoint, [_INPUT])[0]]
     if like.body and (line := json_object(like.body)):
-        form = _without_text(line)
-        limit = next((name for name in LIMITS if form.get(name)), LIMIT_OF.get(endpoint))
-        found += [_request(model, form, limit, FEW_TOKENS), outgoing(msgspec.json.encode(form), endpoint, model)]
+        whole = {name: _without_text(name, value) for name, value in line.items()}
+        # An option whose value has been replaced may be refused for that, so it is first tried without those.
+        forms = [{name: value for name, value in whole.items() if not _is_a_lost_option(name, value)}, whole]
+        limit = next((name for name in LIMITS if line.get(name)), LIMIT_OF.get(endpoint))
+        found += [_request(model, form, limit, FEW_TOKENS) for form in forms]
+    found += [outgoing(msgspec.json.encode(form), endpoint, model) for form in forms]  # with the line's own limit
     return list(dict.fromkeys(found))
 
 
@@ -69,18 +82,22 @@ def _request(model: Model, form: Json, limit: str | None, tokens: int) -> bytes:
     return msgspec.json.encode(body | {limit: tokens} if limit else body)
 
 
-def _without_text(value: Any, name: str = "") -> Any:
+def _is_a_lost_option(name: str, value: Any) -> bool:
+    return name in _STAND_INS or (value == PROMPT and name not in _TEXTS)
+
+
+def _without_text(name: str, value: Any) -> Any:
     match value:
+        case _ if name in _STAND_INS:
+            return _STAND_INS[name]
         case dict():
-            kept = (key for key in value if key not in _WORDED and f"{name}.{key}" not in _WORDED)
-            return {key: _without_text(value[key], key) for key in kept if key.isascii() and key.isidentifier()}
-        case [{"role": _} as first, *rest]:  # a conversation, up to the user's first turn
-            turns = [first] if first["role"] == "user" else [first, *rest[:1]]
-            return [_without_text(turn) for turn in turns]
+            return {key: _without_text(key, value[key]) for key in value if key.isascii() and key.isidentifier()}
+        case [{"role": role} as first, *rest]:  # a conversation, up to the user's first turn
+            return [_without_text("", turn) for turn in ([first] if role == "user" else [first, *rest[:1]])]
         case list():  # of texts, of parts, or of tokens, which are text too
-            return [0 if isinstance(item, int | float) else _without_text(item, name) for item in value[:2]]
+            return [0 if isinstance(item, int | float) else _without_text(name, item) for item in value[:2]]
         case str() if name in ("url", "image_url", "image"):
             return _BLACK_SQUARE
         case str():
-            return value if value in _KEYWORDS else PROMPT
+            return value if value in _KEYWORDS and name not in (*_TEXTS, "content") else PROMPT
     return value

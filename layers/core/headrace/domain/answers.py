@@ -44,7 +44,7 @@ def read_answer(endpoint: str, reply: Reply) -> Answer | NotAnAnswer:
     except (ValueError, RecursionError):
         return NotAnAnswer("is not JSON")
     if isinstance(found, list):  # SGLang's and TEI's rerankers
-        return Answer(reply.status, body) if found else NotAnAnswer("is an empty list")
+        return Answer(reply.status, body) if _is_full(found) else NotAnAnswer("has no results")
     if reason := "holds an error" if found.is_error else found.flaw():
         return NotAnAnswer(reason)
     usage, made = found.usage, found.output_tokens or 0
@@ -200,7 +200,7 @@ class _Scores(_Body):
     scores: list[Raw] | None = None
 
     def flaw(self) -> str | None:
-        return None if self.data or self.results or self.scores else "has no results"
+        return None if _is_full(self.data or self.results or self.scores) else "has no results"
 
 
 _decode_scores = msgspec.json.Decoder(_Scores | list[Raw]).decode
@@ -214,6 +214,10 @@ _DECODERS: dict[str, Callable[[bytes], _Body | list[Raw]]] = {
 
 def _is_something(value: Raw) -> bool:
     return len(value) > 5 or bytes(value) not in _NOTHING
+
+
+def _is_full(results: list[Raw] | None) -> bool:
+    return bool(results) and all(map(_is_something, results or ()))
 
 
 def _says_something(item: dict[str, Any]) -> bool:
