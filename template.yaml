@@ -169,6 +169,9 @@ Resources:
           - {Id: batches, Status: Enabled, Prefix: batches/, ExpirationInDays: !Ref RetentionDays}
           - {Id: parts, Status: Enabled, Prefix: parts/, ExpirationInDays: 2}
           - {Id: abandoned-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}}
+      # For the console's uploads. A presigned URL is what allows one, and a custom domain is not known here.
+      CorsConfiguration:
+        CorsRules: [{AllowedMethods: [PUT], AllowedOrigins: ["*"], AllowedHeaders: ["*"], MaxAge: 3600}]
 
   RegistryTable:  # models, weights, owners and keys: the operator writes it, the functions only read it
     Type: AWS::DynamoDB::Table
@@ -580,6 +583,19 @@ Resources:
               Action: states:SendTaskSuccess
               Resource: "*"
 
+  ConsoleFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: The web console
+      CodeUri: functions/console
+      MemorySize: 1769
+      Timeout: 29
+      Role: !GetAtt ApiFunctionRole.Arn  # it calls the API's routes in its own process, and does nothing else
+      Events:
+        Home: {Type: Api, Properties: {RestApiId: !Ref Api, Path: /console, Method: get}}
+        Get: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/console/{proxy+}", Method: get}}
+        Post: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/console/{proxy+}", Method: post}}
+
   Api:  # keys are checked in the function, since an authorizer's refusal is not OpenAI-shaped
     Type: AWS::Serverless::Api
     Properties:
@@ -819,6 +835,9 @@ Outputs:
   BaseUrl:
     Description: The base_url for OpenAI clients, and HEADRACE_BASE_URL
     Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/v1
+  ConsoleUrl:
+    Description: The web console. Sign in with an API key
+    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/v1/console
   InputBucket:
     Description: Put a JSONL file here to start a batch
     Value: !Ref InputBucket

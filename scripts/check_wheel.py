@@ -52,6 +52,7 @@ def serves(command: Path) -> None:
             assert "error" not in ready, ready
             key = {"Authorization": f"Bearer {ready['api_key']}"}
             httpx.get(f"{ready['base_url']}/batches", headers=key, timeout=60, trust_env=False).raise_for_status()
+            assert "Sign in" in httpx.get(f"{ready['console_url']}/batches", timeout=60, trust_env=False).text
         finally:
             serve.terminate()
     assert serve.returncode == 0

@@ -16,6 +16,7 @@ from headrace.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 FUNCTIONS = {f"{path.parent.name.title()}Function" for path in ROOT.glob("functions/*/app.py")}
+ROLE_HOLDERS = FUNCTIONS - {"ConsoleFunction"}  # which runs under the API's role
 MODEL_CALLERS = {"CheckerFunction", "WorkerFunction"}
 
 
@@ -63,7 +64,7 @@ def greatest(template, value):
 
 def grants(template, name):
     """Each action and resource that a function's or a state machine's role is given by this template."""
-    role = f"{name}Role"
+    role = named(properties(template, name).get("Role", f"${{{name}Role}}"))
     policies = list(properties(template, role)["Policies"])
     policies += [
         properties(template, arn["Ref"]) for arn in properties(template, role)["ManagedPolicyArns"] if "Ref" in arn
@@ -83,7 +84,7 @@ def grants(template, name):
 def who_may(template, action, resource):
     return {
         name
-        for name in FUNCTIONS
+        for name in ROLE_HOLDERS
         if any(fnmatchcase(action, may) and fnmatchcase(resource, on) for may, on in grants(template, name))
     }
 
@@ -231,6 +232,12 @@ def test_the_functions_fit_a_new_accounts_quotas(template):
     assert greatest(template, properties(template, "ApiFunction")["Timeout"]) <= 29
 
 
+def test_the_console_has_the_apis_rights_and_its_page_may_send_parts_to_s3(template):
+    assert grants(template, "ConsoleFunction") == grants(template, "ApiFunction")
+    (rule,) = properties(template, "DataBucket")["CorsConfiguration"]["CorsRules"]
+    assert rule["AllowedMethods"] == ["PUT"]
+
+
 def test_the_api_has_one_stage_which_needs_no_account_settings(template):
     (stage,) = (stage["Properties"] for stage in of_type(template, "ApiGateway::Stage").values())
     (deployment,) = (each["Properties"] for each in of_type(template, "ApiGateway::Deployment").values())
@@ -264,7 +271,7 @@ def test_the_dashboard_is_json_and_shows_every_alarm(template):
 
 
 def test_sam_adds_no_right_to_other_queues(template):
-    attached = json.dumps([properties(template, f"{name}Role")["ManagedPolicyArns"] for name in FUNCTIONS])
+    attached = json.dumps([properties(template, f"{name}Role")["ManagedPolicyArns"] for name in ROLE_HOLDERS])
     assert "SQS" not in attached
 
 

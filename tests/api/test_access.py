@@ -35,6 +35,8 @@ ACCESS = {
     "POST /batches/<batch_id>/cancel": STEERING,
     "POST /batches/<batch_id>/retry": CONTENT,
     "GET /batches/<batch_id>/results": CONTENT,
+    "GET /batches/<batch_id>/history": STEERING,
+    "GET /key": SHARED,
     "GET /models": SHARED,
     "GET /models/<model>": SHARED,
     "GET /usage": SHARED,

@@ -13,6 +13,7 @@ from headrace.domain.batches import Batch
 from headrace.domain.deployments import Deployment
 from headrace.domain.erasures import BatchErasure, Bookmark, FileErasure
 from headrace.domain.files import File, Upload
+from headrace.domain.histories import History
 from headrace.domain.keys import ApiKey, KeyUse
 from headrace.domain.lanes import Lane
 from headrace.domain.owners import Owner, OwnerLimits, Roster
@@ -34,7 +35,18 @@ KINDS = {"key": ApiKey, "model": Registration, "model-settings": LaterSettings} 
     kind.__name__.lower(): kind
     for kind in (Backlog, Batch, Deployment, File, Lane, Owner, Quarantine, Receipt, Roster, Shard, Upload, Weights)
 }
-SINCE_THE_LAST_FIXTURE = (BatchErasure, Bookmark, DailyUsage, FileErasure, KeyUse, Meter, OwnerLimits, Tag, Tagging)
+SINCE_THE_LAST_FIXTURE = (
+    BatchErasure,
+    Bookmark,
+    DailyUsage,
+    FileErasure,
+    History,
+    KeyUse,
+    Meter,
+    OwnerLimits,
+    Tag,
+    Tagging,
+)
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -33,6 +33,7 @@ def run(
     """
     from headrace_cli import outcome
     from headrace_client import Headrace, results
+    from headrace_client.connection import checked_base_url
 
     labels = read_pairs("--metadata", metadata, "team=search")
     with Headrace() as client:
@@ -45,6 +46,6 @@ def run(
             on_invalid_line=on_invalid_line,
             metadata=labels,
         )
-        say(f"Started {batch.id}")
+        say(f"Started {batch.id}. Its page is {checked_base_url()}/console/batches/{batch.id}")
         outcome.say_warnings(batch)
         outcome.see_through(client, batch, output, as_json=as_json)

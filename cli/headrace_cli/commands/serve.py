@@ -96,18 +96,15 @@ def _read_parameters(given: list[str]) -> dict[str, str]:
 
 
 def _as_json(stack: "LocalStack") -> str:
-    return json.dumps(
-        {
-            name: getattr(stack, name)
-            for name in ("base_url", "api_key", "operator_key", "input_bucket", "output_bucket", "env")
-        }
-    )
+    names = ("base_url", "console_url", "api_key", "operator_key", "input_bucket", "output_bucket", "env")
+    return json.dumps({name: getattr(stack, name) for name in names})
 
 
 def _as_text(stack: "LocalStack", state: Path) -> str:
     return f"""\
 Headrace is running. Ctrl-C stops it and saves its state.
 
+  Console        {stack.console_url}
   Base URL       {stack.base_url}
   API key        {stack.api_key}
   Operator key   {stack.operator_key}

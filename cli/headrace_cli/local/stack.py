@@ -38,6 +38,10 @@ class LocalStack:
     emulator: Emulator
 
     @property
+    def console_url(self) -> str:
+        return f"{self.base_url}/console"
+
+    @property
     def session(self) -> boto3.Session:
         return self.emulator.session
 

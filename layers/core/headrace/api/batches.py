@@ -68,8 +68,8 @@ class Opening(Shape):
 
 class NewBatch(Opening):
     input_file_id: str
-    endpoint: Annotated[Endpoint, BeforeValidator(_an_endpoint)] = Field(
-        description="The leading slash and /v1 may be left out."
+    endpoint: Annotated[Literal[Endpoint, "auto"], BeforeValidator(_an_endpoint)] = Field(
+        description='The leading slash and /v1 may be left out. "auto" is the first request\'s, as for an S3 upload.'
     )
     completion_window: Window
     metadata: Metadata | None = None
@@ -116,7 +116,7 @@ class ResultList(Shape):
 def create_batch(call: Call, body: NewBatch) -> BatchObject:
     """Start a batch."""
     options = Options(
-        endpoint=body.endpoint,
+        endpoint=None if body.endpoint == "auto" else body.endpoint,
         completion_window=body.completion_window,
         metadata=body.metadata,
         skip_invalid=body.on_invalid_line == "skip",

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from aws_lambda_powertools.event_handler import APIGatewayRestResolver, Response
 
-from headrace.api import batches, files, models, openapi, uploads, usage
+from headrace.api import batch_contents, batches, files, keys, models, openapi, uploads, usage
 from headrace.api.call import Call
 from headrace.api.errors import Refusal, reply_to
 from headrace.api.replies import JSON
@@ -15,7 +15,15 @@ from headrace.aws.stack import Stack
 from headrace.domain.faults import quoted
 from headrace.telemetry import logger
 
-ROUTES = [*files.routes, *uploads.routes, *batches.routes, *models.routes, *usage.routes]
+ROUTES = [
+    *files.routes,
+    *uploads.routes,
+    *batches.routes,
+    *batch_contents.routes,
+    *models.routes,
+    *usage.routes,
+    *keys.routes,
+]
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY"}
 
 

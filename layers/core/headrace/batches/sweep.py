@@ -11,6 +11,7 @@ from headrace.aws.deployments import all_deployments
 from headrace.aws.dynamodb import Missing, OnUnreadable
 from headrace.aws.reads import all_rosters, backlogs_of, lanes_of, stored_backlogs, unfinished_batches
 from headrace.aws.stack import Stack
+from headrace.batches import history
 from headrace.batches.create import start_execution
 from headrace.batches.erase import finish_erasures
 from headrace.batches.lifecycle import is_wait_over
@@ -105,6 +106,7 @@ def _tend_batch(stack: Stack, batch: Batch, alive: set[str], survey: Survey) -> 
 def _watch(stack: Stack, batch: Batch, survey: Survey) -> None:
     """Sample a running batch's progress, and raise an event when it stalls or falls behind its deadline."""
     now, warnings = stack.now(), set()
+    history.sample(stack, batch)
     for backlog in stored_backlogs(stack, batch):
         if not backlog.is_wanted(now) or not survey.is_running(backlog):
             continue

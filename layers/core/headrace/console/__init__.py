@@ -1,0 +1,1 @@
+"""The web console: pages made from the API's own replies."""
