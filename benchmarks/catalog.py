@@ -1,6 +1,6 @@
 """Every benchmark, by name."""
 
-from benchmarks import cost, files, gpu, llama, real, slots, throughput
+from benchmarks import cost, files, gpu, llama, real, slots, tables, throughput
 
 DEFAULT = {
     "gpu": gpu.gpu,
@@ -11,6 +11,7 @@ DEFAULT = {
     "answers": throughput.large_answers,
     "reading": files.read,
     "proxy": files.through_proxy,
+    "tables": tables.tables,
     "cost": cost.cost,
 }
 EXTRA = {"million": throughput.million, "real": real.real, "ordering": llama.ordering}

@@ -54,7 +54,7 @@ def _validate(chunks: Iterable[bytes]) -> int:
     return sum(isinstance(line, Line) for line in validator.check(Reader(lambda _: chunks, max_bytes=limits.max_bytes)))
 
 
-def _peak_mb() -> int:
+def peak_mb() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 10**6)
 
@@ -80,7 +80,7 @@ def _read(lines: int) -> dict[str, Any]:
         "line_bytes": len(next(_chunks(1))),
         "lines_per_second": round(lines / seconds["validate"]),
         "relative_to_json_loads": round(seconds["json"] / seconds["validate"], 2),
-        "peak_mb": _peak_mb(),
+        "peak_mb": peak_mb(),
     }
 
 
@@ -89,7 +89,7 @@ def _refuse(case: str) -> dict[str, Any]:
     try:
         _validate(chunks)
     except Unreadable as unreadable:
-        return {"code": unreadable.fault.code, "seconds": round(time.process_time() - start, 2), "peak_mb": _peak_mb()}
+        return {"code": unreadable.fault.code, "seconds": round(time.process_time() - start, 2), "peak_mb": peak_mb()}
     raise RuntimeError(f"{case} was not refused")
 
 

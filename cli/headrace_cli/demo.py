@@ -1,17 +1,21 @@
-"""The demo. Its batch comes in as an S3 upload, and is followed through the API."""
+"""The demo. A batch comes in as an S3 upload and is followed through the API, and then a table is sorted."""
 
 import json
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import NoReturn
 
+from headrace.domain.faults import quoted
 from headrace.domain.models import Model
 from headrace.models.registry import apply_models
 from headrace_cli import outcome
+from headrace_cli.commands.serve import until_stopped
 from headrace_cli.local.project import project_root
 from headrace_cli.local.small_model import small_models
 from headrace_cli.local.stack import LocalStack, local_stack
@@ -19,44 +23,100 @@ from headrace_cli.models.file import read_models
 from headrace_cli.problems import Problem
 from headrace_cli.terminal import print_json, printable, say
 from headrace_client import Batch, Headrace, HeadraceError, results
+from headrace_client.client import has_tables_extra
 from headrace_client.replies import Json
 
 INPUT = "questions.jsonl"
+TABLE = "tickets.csv"
+PROMPT = "Give the topic of this ticket in one word: {{ text }}"
+SCHEMA = "topic payment|delivery|password"
 OPENING_SECONDS = 60
 GRACE_SECONDS = 30  # for a server of one's own, which should be up already
 
 
-def run_demo(models_file: Path | None, folder: Path, *, as_json: bool) -> int:
-    """Returns the exit status."""
-    own = _chat_model(read_models(models_file), models_file) if models_file else None
+def run_demo(models_file: Path | None, folder: Path, *, keep: bool, as_json: bool) -> int:
+    """Returns the exit status. With `keep`, that is only once it is stopped."""
+    own = read_models(models_file) if models_file else []
+    chat = _chat_model(own, models_file) if models_file else None
     results.prepare(folder)
     with ExitStack() as running:
-        if own is None:
+        if chat is None:
             say("Starting a small model...")
-        model = own or running.enter_context(small_models(embeddings=False, say=say))[0]
+            chat, *own = running.enter_context(small_models(embeddings=keep, say=say))
         say("Starting the local stack...")
-        stack = running.enter_context(local_stack(running.enter_context(_state()), port=None, parameters={}))
-        apply_models(stack.open(), [model], os.environ)
-        requests = _requests(model.name)
-        say(f"Putting {INPUT}, {len(requests)} requests, into s3://{stack.input_bucket}")
-        content = "".join(f"{json.dumps(request)}\n" for request in requests)
-        stack.session.client("s3").put_object(Bucket=stack.input_bucket, Key=INPUT, Body=content.encode())
-        client = running.enter_context(Headrace(stack.base_url, stack.api_key))
-        batch = client.batches.wait(_opened(client, stack))
-        lines = list(client.batches.results(batch))
+        state = running.enter_context(_state())
+        stack = running.enter_context(local_stack(state, port=None, parameters={}))
+        others = [model for model in own if keep and model.url and model.name != chat.name]
+        apply_models(stack.open(), [chat, *others], os.environ)
+        client = running.enter_context(Headrace(stack.base_url, stack.api_key, cache=state / "answers"))
+        status, report = _run_batch(client, stack, chat.name, folder, as_json=as_json)
+        if status != 1:
+            report["table"] = _sort_tickets(client, chat.name, folder, as_json=as_json)
+        if keep and status != 1:
+            with until_stopped():
+                _offer(stack, state, folder, [chat, *others], report if as_json else None)
+        elif as_json:
+            print_json(report)
+        else:
+            print('\nTo keep all this running for files of your own, run "headrace demo --keep".')
+    return status
+
+
+def _run_batch(client: Headrace, stack: LocalStack, model: str, folder: Path, *, as_json: bool) -> tuple[int, Json]:
+    requests = _requests(model)
+    say(f"Putting {INPUT}, {len(requests)} requests, into s3://{stack.input_bucket}")
+    content = "".join(f"{json.dumps(request)}\n" for request in requests)
+    stack.session.client("s3").put_object(Bucket=stack.input_bucket, Key=INPUT, Body=content.encode())
+    batch = client.batches.wait(_opened(client, stack))
+    lines = list(client.batches.results(batch))
     saved, answers = results.save(lines, folder), _answers(requests, lines)
-    if as_json:
-        print_json(outcome.outcome_json(batch, saved) | {"answers": answers})
-        return outcome.exit_status(batch)
-    for each in answers:
-        print(f"\nQ: {each['question']}\nA: {printable(' '.join(each['answer'].split()))}")
-    print()
-    outcome.print_outcome(batch, saved)
-    for cause in results.causes(line for line in lines if line.failed):
-        print(printable(f"  {cause.count} failed with {cause.code}: {cause.message}"))
-    print(f"The input was {project_root() / 'examples' / INPUT}")
-    print('For files of your own, start the stack with "headrace serve --models FILE".')
-    return outcome.exit_status(batch)
+    if not as_json:
+        for each in answers:
+            print(f"\nQ: {each['question']}\nA: {printable(' '.join(each['answer'].split()))}")
+        print()
+        outcome.print_outcome(batch, saved)
+        for cause in results.causes(line for line in lines if line.failed):
+            print(printable(f"  {cause.count} failed with {cause.code}: {cause.message}"))
+        print(f"The input was {project_root() / 'examples' / INPUT}\n", flush=True)
+    return outcome.exit_status(batch), outcome.outcome_json(batch, saved) | {"answers": answers}
+
+
+def _sort_tickets(client: Headrace, model: str, folder: Path, *, as_json: bool) -> list[Json] | None:
+    if not has_tables_extra():
+        say('With the "tables" extra, the demo also sorts a table.')
+        return None
+    import pyarrow.parquet as pq
+
+    from headrace_cli.table_outcome import print_rows, print_summary
+
+    table, output = project_root() / "examples" / TABLE, folder / "tickets.parquet"
+    words = ["map", str(table), "--model", model, "--prompt", PROMPT, "--schema", SCHEMA, "--set", "temperature=0"]
+    say(f"Running: headrace {shlex.join([*words, '-o', str(output)])}")
+    summary = client.map(table, model=model, prompt=PROMPT, schema=SCHEMA, body={"temperature": 0}, output=output)
+    rows = pq.read_table(output)
+    if not as_json:
+        print()
+        print_rows(rows)
+        print_summary(summary)
+    return list(rows.to_pylist())
+
+
+def _offer(stack: LocalStack, state: Path, folder: Path, models: list[Model], report: Json | None) -> NoReturn:
+    env = Path(shutil.copy(state / "env", folder))
+    try:
+        if report:
+            print_json(report | {"env": stack.env})
+        else:
+            names = " and ".join(quoted(model.name) for model in models)
+            print(f"\nThe stack keeps running until Ctrl-C, with {names}. In another shell:\n")
+            print(f"  source {shlex.quote(str(env))}")
+            model = shlex.quote(models[0].name)
+            print(f"  headrace map YOURS.csv --model {model} --prompt 'Sum up: {{{{ text }}}}' --sample 5", flush=True)
+        while True:
+            stack.emulator.check()
+            time.sleep(0.5)
+    finally:
+        env.unlink(missing_ok=True)
 
 
 def _chat_model(models: list[Model], file: Path) -> Model:

@@ -13,6 +13,7 @@ from headrace.domain.results import place_of
 from headrace_client.connection import Connection, segment
 from headrace_client.errors import Unavailable
 from headrace_client.files import Files
+from headrace_client.joined import Joined
 from headrace_client.progress import Display
 from headrace_client.replies import Batch, decode_batch, decode_json
 from headrace_client.results import Result, is_answer, merged
@@ -31,6 +32,12 @@ class Batches:
 
     def __init__(self, connection: Connection, files: Files, display: Display) -> None:
         self._connection, self._files, self._display = connection, files, display
+        self._joined: dict[str, Joined] = {}
+
+    def name_parts(self, batch: Batch, joined: Joined) -> Batch:
+        """From now on its faults name their part and line. The stack knows only the joined file's lines."""
+        self._joined[batch.id] = joined
+        return joined.batch(batch)
 
     def create(
         self,
@@ -56,7 +63,8 @@ class Batches:
         return _batch(self._connection.post("/batches", body, idempotency_key))
 
     def retrieve(self, batch: Batch | str) -> Batch:
-        return _batch(self._connection.get(_path(batch)))
+        found = _batch(self._connection.get(_path(batch)))
+        return self._joined[found.id].batch(found) if found.id in self._joined else found
 
     def cancel(self, batch: Batch | str) -> Batch:
         """Stop it. Its finished results are kept."""
@@ -112,7 +120,7 @@ class Batches:
         if not _is_published(batch):
             return (Result(text, not is_answer(text)) for text in self._so_far(batch))
         answers = (Result(text, False) for text in self._files.lines(batch.output_file_id))
-        errors = (Result(text, True) for text in self._files.lines(batch.error_file_id))
+        errors = self.errors(batch)
         if not (batch.output_file_id and batch.error_file_id):
             return chain(answers, errors)
         return heapq.merge(answers, errors, key=lambda result: place_of(batch.id, result.id) or (0, 0))
@@ -121,7 +129,8 @@ class Batches:
         """Only the failed lines, without reading the answers where that can be helped."""
         batch = self._known(batch)
         if _is_published(batch) or not batch.request_counts.failed:
-            return (Result(text, True) for text in self._files.lines(batch.error_file_id))
+            lines = (Result(text, True) for text in self._files.lines(batch.error_file_id))
+            return map(self._joined[batch.id].result, lines) if batch.id in self._joined else lines
         errors = (result for result in self.results(batch) if result.failed)
         return islice(errors, batch.request_counts.failed)  # no need to page past the last
 

@@ -106,7 +106,7 @@ class Headrace:
         on_invalid_line: str = "fail",
         metadata: Mapping[str, str] | None = None,
     ) -> Batch:
-        """Start a batch of a JSONL file or an iterable of requests, of any size, and return at once.
+        """Start a batch, and return at once: of a JSONL file, a folder of parts, either in s3://, or any iterable.
 
         `model` serves the requests that name none. The `endpoint` is by default the first request's.
         """
@@ -114,7 +114,7 @@ class Headrace:
         with request_file(requests, endpoint) as file:
             file_id = self.files.upload(file.path, file.name)
         try:
-            return self.batches.create(
+            batch = self.batches.create(
                 file_id,
                 file.endpoint,
                 model=model,
@@ -126,6 +126,7 @@ class Headrace:
             with suppress(HeadraceError):
                 self.files.delete(file_id)
             raise
+        return self.batches.name_parts(batch, file.joined) if file.joined else batch
 
     def usage(self, start: date | None = None, end: date | None = None, *, owner: str | None = None) -> list[UsageRow]:
         """Tokens and cost by UTC day, owner and model. By default this month's."""

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +14,8 @@ import msgspec
 from headrace.domain.line_options import LineOptions
 from headrace.inputs.validation import first_endpoint
 from headrace_client.errors import HeadraceError, UsageError
+from headrace_client.joined import Joined
+from headrace_client.parts import is_in_s3, parts_of
 from headrace_client.validate import checked_endpoint, reader_of, validate_file
 
 Requests = str | os.PathLike[str] | Iterable[Mapping[str, object]]
@@ -23,6 +26,7 @@ class RequestFile:
     path: Path
     name: str
     endpoint: str
+    joined: Joined | None = None  # where it was made of parts
 
 
 @contextmanager
@@ -30,13 +34,19 @@ def request_file(requests: Requests, endpoint: str | None = None) -> Iterator[Re
     endpoint = checked_endpoint(endpoint)
     with TemporaryDirectory(prefix="headrace-") as folder:
         copy = Path(folder, "requests.jsonl")
-        if isinstance(requests, str | os.PathLike):
-            given = Path(requests)
-            path = _on_disk(given, copy)
-            yield RequestFile(path, given.name, endpoint or _endpoint(path, str(given)))
-        else:
+        if not isinstance(requests, str | os.PathLike):
             _write(requests, copy)
             yield RequestFile(copy, copy.name, endpoint or _endpoint(copy, "the list"))
+            return
+        given, parts = os.fspath(requests), parts_of(requests)
+        first, joined, path = next(parts), None, copy
+        if first.in_folder:
+            joined = Joined(chain([first], parts), copy)
+        elif is_in_s3(given):
+            shutil.move(first.path, copy)
+        else:
+            path = _on_disk(first.path, copy)
+        yield RequestFile(path, Path(given).name or copy.name, endpoint or _endpoint(path, given, joined), joined)
 
 
 def _on_disk(given: Path, copy: Path) -> Path:
@@ -62,7 +72,8 @@ def _write(requests: Iterable[Mapping[str, object]], path: Path) -> None:
                 raise UsageError(f"request {number:,} cannot be written as JSON: {error}.") from error
 
 
-def _endpoint(path: Path, given_as: str) -> str:
+def _endpoint(path: Path, given_as: str, joined: Joined | None = None) -> str:
     if endpoint := first_endpoint(reader_of(path), LineOptions()):
         return endpoint
-    raise HeadraceError(f"{given_as} holds no usable request: {validate_file(path).errors[0].message}")
+    cause = validate_file(path).errors[0].message
+    raise HeadraceError(f"{given_as} holds no usable request: {joined.message(cause) if joined else cause}")

@@ -6,8 +6,10 @@ import pytest
 from headrace.domain.batches import Batch
 from headrace.domain.faults import Fault
 from headrace.domain.ids import derived_id
+from headrace.domain.models import Model
 from headrace.domain.owners import MAX_UNFINISHED, Roster
 from headrace.domain.receipts import Receipt
+from headrace.domain.weights import Weights
 from tests.api.batches import CHAT, create, expire, register, start, upload
 
 ANSWER = b'{"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":2}}'
@@ -206,6 +208,21 @@ def test_overrides_that_cannot_work_are_refused(stack, client, http, overrides, 
     expire(stack, batch_id)
     error = http.post(f"/batches/{batch_id}/retry", content=f'{{"overrides": {overrides}}}').json()["error"]
     assert (error["param"], words in error["message"]) == ("overrides", True)
+
+
+def test_a_fingerprint_changes_with_what_can_change_an_answer_and_nothing_else(stack, client):
+    def fingerprint(**settings):
+        stack.models.put(Model(name="m", **settings), 0)
+        return client.models.retrieve("m").fingerprint
+
+    here = {"url": "http://127.0.0.1:1/v1"}
+    assert fingerprint(**here) == fingerprint(url="http://127.0.0.1:2/v1", max_concurrency=1, price={"input": 1})
+    changes = {"served_name": "x", "defaults": {"seed": 1}, "overrides": {"seed": 1}, "default_max_tokens": 1}
+    seen = [fingerprint(**here), *(fingerprint(**here, **{name: value}) for name, value in changes.items())]
+    for revision in "ab":
+        stack.registry.upsert(Weights("org/m", revision, 1), lambda weights, new=revision: weights.restage(new, 1))
+        seen.append(fingerprint(deploy={"source": "org/m", "instance_type": "ml.g5.xlarge"}))
+    assert len(set(seen)) == len(seen)
 
 
 def test_models_are_listed_without_their_addresses(stack, client, http):

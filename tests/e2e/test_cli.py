@@ -1,3 +1,4 @@
+import gzip
 import json
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from tests.support.audit import audit
 from tests.support.local import BIN
 from tests.support.model_server import Hang, ModelServer, Respond
+from tests.support.runs import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -120,3 +122,43 @@ def test_the_example_script_prints_the_models_answers(stack, server, tmp_path):
     register(stack, server, tmp_path, "chat")
     printed = stack.run("python", EXAMPLES / "openai_batch.py").stdout
     assert f"capital: {server.answer('What is the capital of France?')}" in printed
+
+
+def test_a_folder_is_one_batch_and_a_fault_names_its_part(stack, server, tmp_path):
+    lines = write_input(tmp_path / "in", register(stack, server, tmp_path), "abc").read_bytes().splitlines(True)
+    parts = {"a.jsonl.gz": gzip.compress(lines[0] + lines[1].strip()), "b/empty": b"", "_SUCCESS": b"{}"}
+    parts["c"] = (b"\n" + lines[2] + lines[1]).decode().encode("utf-16")
+    s3, bucket = stack.boto3("s3"), stack.info["output_bucket"]
+    for name, content in parts.items():
+        s3.put_object(Bucket=bucket, Key=f"parts/{name}", Body=content)
+        (tmp_path / "parts" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "parts" / name).write_bytes(content)
+    s3.put_object(Bucket=bucket, Key="parts-beside", Body=b"no")
+    message = '"c", line 3: custom_id "r1" is on line 2 of "a.jsonl.gz" too. Give each request its own.'
+
+    (fault,) = stack.cli("run", tmp_path / "parts", "-o", tmp_path / "out", status=1)["errors"]["data"]
+    assert (fault["line"], fault["message"]) == (3, message)
+    saved = stack.cli("run", f"s3://{bucket}/parts", "-o", tmp_path / "out", "--on-invalid-line=skip", status=3)[
+        "saved"
+    ]
+    assert (saved["completed"], json.loads(Path(saved["errors"]).read_text())["error"]["message"]) == (3, message)
+
+
+def test_a_table_in_s3_is_picked_up_after_a_crash(stack, server, tmp_path):
+    server.script("slow", Hang())
+    bucket, out = stack.info["output_bucket"], tmp_path / "out.jsonl"
+    stack.boto3("s3").put_object(Bucket=bucket, Key="t.csv", Body=b"id,text\n007,a\n008,slow\n009,\n")
+    words = ["map", f"s3://{bucket}/t.csv", "--model", register(stack, server, tmp_path), "--prompt", "Sort {{ text }}"]
+    words += ["-o", out, "--cache", tmp_path / "cache"]
+    env = stack.env | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([BIN / "headrace", *words], env=env, stderr=subprocess.PIPE, text=True) as first:
+        assert any(line.startswith("in_progress") for line in first.stderr)
+        first.kill()
+    with subprocess.Popen([BIN / "headrace", *words], env=env, stderr=subprocess.PIPE, text=True) as second:
+        assert any(line.startswith("Picking up") for line in second.stderr)
+        eventually(lambda: server.in_flight)
+        server.release()
+        second.communicate(timeout=60)
+    answers = [json.loads(line)["answer"] for line in out.read_text().splitlines()]
+    assert (second.returncode, answers) == (3, [server.answer("Sort a"), server.answer("Sort slow"), None])
+    assert sorted(call.prompt for call in server.calls if "Sort" in call.prompt) == ["Sort a", "Sort slow"]

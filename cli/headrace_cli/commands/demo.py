@@ -1,4 +1,4 @@
-"""`headrace demo`: a real model, the local stack and an example batch, in one go."""
+"""`headrace demo`: a real model, the local stack and an example batch and table, in one go."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,12 +14,13 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the files go.")] = Path(
         ".headrace/demo"
     ),
+    keep: Annotated[bool, typer.Option("--keep", help="Then keep running until Ctrl-C, for your own files.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run an example batch on a real small model, on this machine."""
+    """Run an example batch and sort a table, on a real small model, on this machine."""
     require_local_extra()
     with until_stopped():
         from headrace_cli.demo import run_demo
 
-        raise typer.Exit(run_demo(models, output, as_json=as_json))
+        raise typer.Exit(run_demo(models, output, keep=keep, as_json=as_json))
     raise typer.Abort

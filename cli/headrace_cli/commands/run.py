@@ -16,7 +16,9 @@ class OnInvalidLine(StrEnum):
 
 
 def run(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="One request a line, of any size.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="One request a line: a file, a folder of parts, or s3://.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the result files go.")],
     model: DefaultModel = None,
     endpoint: Endpoint = None,

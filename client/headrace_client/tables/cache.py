@@ -21,7 +21,10 @@ from headrace_client.tables.task import Kept
 ABANDONED_SECONDS = 90 * 86_400  # a submission that no run came back to is forgotten after this
 FINISHED_SECONDS = 86_400  # a finished one stays this long, for a run beside the one that finished it
 
+_KEYS_AT_ONCE = 900  # an older SQLite takes 999 parameters
+
 _SHARED = """
+PRAGMA page_size = 8192;
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS answers (
     key BLOB UNIQUE, kept_at REAL, usable INTEGER, input_tokens INTEGER, output_tokens INTEGER, value BLOB);
@@ -34,8 +37,9 @@ PRAGMA user_version = 1;
 """
 _OWN = """
 PRAGMA synchronous = NORMAL;
-PRAGMA cache_size = -65536;
-PRAGMA temp.cache_size = -65536;
+PRAGMA cache_size = -49152;
+PRAGMA wal_autocheckpoint = 10000;
+PRAGMA temp.cache_size = -49152;
 CREATE TEMP TABLE wanted (key BLOB UNIQUE, size INTEGER, request BLOB);
 CREATE TEMP TABLE failures (key BLOB PRIMARY KEY, error TEXT);
 CREATE TEMP TABLE outgoing (place INTEGER PRIMARY KEY, wanted INTEGER, key BLOB, size INTEGER);
@@ -73,11 +77,15 @@ class Cache:
         query = "SELECT size, input_tokens, output_tokens FROM wanted CROSS JOIN answers USING (key)"
         return self._db.execute(query).fetchall()
 
-    def outcome(self, key: bytes) -> bytes | str | None:
-        """This run's error for a request, or else its answer."""
-        query = """SELECT coalesce((SELECT error FROM failures WHERE key = ?1),
-            (SELECT value FROM answers WHERE key = ?1 AND kept_at >= ?2))"""
-        found: bytes | str | None = self._db.execute(query, (key, self._since)).fetchone()[0]
+    def outcomes(self, keys: Sequence[bytes]) -> dict[bytes, bytes | str]:
+        """For each request this run's error, or else its answer."""
+        found: dict[bytes, bytes | str] = {}
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            among = f"key IN ({', '.join('?' * len(some))})"
+            answers = f"SELECT key, value FROM answers WHERE {among} AND kept_at >= ?"
+            found.update(self._db.execute(answers, (*some, self._since)))
+            found.update(self._db.execute(f"SELECT key, error FROM failures WHERE {among}", some))
         return found
 
     def keep(self, answers: Sequence[tuple[bytes, Kept]], failures: Sequence[tuple[bytes, str]]) -> None:
@@ -150,10 +158,10 @@ class Cache:
                 WHERE submission = submissions.id AND request IS NOT NULL) ORDER BY id"""
         return [Submission(*row) for row in self._db.execute(query)]
 
-    def claims(self, submission: Submission, first: int, count: int) -> list[tuple[bytes, int]]:
-        """The keys and sizes of one line's requests."""
-        query = "SELECT key, size FROM claims WHERE submission = ? AND place >= ? AND place < ? ORDER BY place"
-        return self._db.execute(query, (submission.id, first, first + count)).fetchall()
+    def claims(self, submission: Submission, first: int, end: int) -> dict[int, tuple[bytes, int]]:
+        """The key and size of its requests, from one place up to another."""
+        query = "SELECT place, key, size FROM claims WHERE submission = ? AND place >= ? AND place < ?"
+        return {place: (key, size) for place, key, size in self._db.execute(query, (submission.id, first, end))}
 
     def finish(self, submissions: Iterable[Submission]) -> None:
         now = time.time()

@@ -8,8 +8,6 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from headrace.domain.answers import Answer, read_answer
-from headrace.domain.replies import Reply
 from headrace_client.errors import UsageError
 from headrace_client.options import MapOptions
 from headrace_client.parts import local_path
@@ -18,7 +16,7 @@ from headrace_client.tables.columns import find_column
 from headrace_client.tables.images import image_url
 from headrace_client.tables.prompts import Prompt
 from headrace_client.tables.schemas import Mismatch, Schema
-from headrace_client.tables.task import Kept, Request, RowError, body_fields
+from headrace_client.tables.task import Kept, Request, RowError, body_fields, tokens_in
 
 LONGEST_QUOTE = 10_000  # characters of an answer, in its row's error
 MESSAGE_SIZE = 32  # what a chat template adds to a message, as characters
@@ -107,10 +105,7 @@ class Chat:
         return self.fields | msgspec.json.decode(requests[0], type=dict[str, msgspec.Raw])
 
     def split(self, reply: bytes, sizes: Sequence[int]) -> list[Kept]:
-        answer = read_answer(self.endpoint, Reply(200, reply))
-        if not isinstance(answer, Answer):
-            raise RowError("invalid_answer", f"the reply {answer.reason}.")
-        return [Kept(reply, answer.input_tokens, answer.output_tokens)]
+        return [Kept(reply, *tokens_in(reply))]
 
     def parse(self, value: bytes) -> dict[str, Any]:
         choice = _decode(value).choices[0]

@@ -9,11 +9,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from headrace.domain.answers import Answer, read_answer
-from headrace.domain.replies import Reply
 from headrace_client.tables.cells import Chunk, as_text, is_blank, to_json
 from headrace_client.tables.columns import find_column
-from headrace_client.tables.task import Kept, Request, RowError, body_fields
+from headrace_client.tables.task import Kept, Request, RowError, body_fields, tokens_in
 
 
 class _Vector(msgspec.Struct):
@@ -53,16 +51,15 @@ class Embeddings:
         return self.fields | {"input": list(map(msgspec.Raw, requests))}
 
     def split(self, reply: bytes, sizes: Sequence[int]) -> list[Kept]:
-        answer = read_answer(self.endpoint, Reply(200, reply))
         try:
             items = enumerate(_decode(reply).data)
             vectors = {place if item.index is None else item.index: _float32(item.embedding) for place, item in items}
         except ValueError as error:
             raise RowError("invalid_answer", "the reply's vectors are not numbers.") from error
-        if not isinstance(answer, Answer) or sorted(vectors) != list(range(len(sizes))):
+        if sorted(vectors) != list(range(len(sizes))):
             raise RowError("invalid_answer", "the reply does not have one vector for each text.")
-        total = sum(sizes)  # the call's tokens are shared out by length
-        return [Kept(vectors[n], round(answer.input_tokens * size / total), 0) for n, size in enumerate(sizes)]
+        density = tokens_in(reply)[0] / sum(sizes)  # the call's tokens are shared out by length
+        return [Kept(vectors[n], round(size * density), 0) for n, size in enumerate(sizes)]
 
     def parse(self, value: bytes) -> bytes:
         return value

@@ -29,8 +29,14 @@ class _Response(msgspec.Struct):
 
 
 class _Line(msgspec.Struct):
-    custom_id: str  # the place of its first request among the submission's claims, a +, and how many it has
+    custom_id: str
     response: _Response | None
+
+    @property
+    def places(self) -> range:
+        """Of its requests, among the submission's claims."""
+        first, _, count = self.custom_id.partition("+")
+        return range(int(first), int(first) + int(count))
 
 
 _decode = msgspec.json.Decoder(_Line).decode
@@ -125,33 +131,32 @@ class Fetcher:
         """Failures count only for the runs that waited for them. Any later one asks again."""
         results = self._client.batches.results(batch) if batch.in_progress_at else iter(())
         for group in grouped((result, len(result.text)) for result in results):
-            answers: list[tuple[bytes, Kept]] = []
-            failures: list[tuple[bytes, str]] = []
-            for result in group:
-                self._sort(submission, result, answers, failures)
+            answers, failures = self._sorted(submission, group)
             self._cache.keep(answers, failures if with_failures else [])
         self._read.append(submission)
 
-    def _sort(
-        self,
-        submission: Submission,
-        result: Result,
-        answers: list[tuple[bytes, Kept]],
-        failures: list[tuple[bytes, str]],
-    ) -> None:
-        line = _decode(result.text)
-        first, count = map(int, line.custom_id.split("+"))
-        keys, sizes = zip(*self._cache.claims(submission, first, count), strict=True)
-        error = result.error
-        if not error and line.response:
-            try:
-                answers += zip(keys, self._task.split(bytes(line.response.body), sizes), strict=True)
-            except RowError as fault:
-                error = str(fault)
-        if error and count > 1 and not error.startswith(_NOT_TRIED):
-            self._has_shared_failures = True  # any one of them may be to blame
-        elif error:
-            failures += ((key, error) for key in keys)
+    def _sorted(
+        self, submission: Submission, results: list[Result]
+    ) -> tuple[list[tuple[bytes, Kept]], list[tuple[bytes, str]]]:
+        """The answers and the errors in some result lines, each with its request's key."""
+        lines = [_decode(result.text) for result in results]
+        places = [line.places for line in lines]
+        claims = self._cache.claims(submission, min(each.start for each in places), max(each.stop for each in places))
+        answers: list[tuple[bytes, Kept]] = []
+        failures: list[tuple[bytes, str]] = []
+        for result, line, held in zip(results, lines, places, strict=True):
+            keys, sizes = zip(*(claims[place] for place in held), strict=True)
+            error = result.error
+            if not error and line.response:
+                try:
+                    answers += zip(keys, self._task.split(bytes(line.response.body), sizes), strict=True)
+                except RowError as fault:
+                    error = str(fault)
+            if error and len(keys) > 1 and not error.startswith(_NOT_TRIED):
+                self._has_shared_failures = True  # any one of them may be to blame
+            elif error:
+                failures += ((key, error) for key in keys)
+        return answers, failures
 
 
 def _calls(requests: Iterable[bytes], most: int) -> Iterator[list[bytes]]:

@@ -19,7 +19,7 @@ from headrace_client.parts import Place, local_path
 from headrace_client.summaries import Estimate, Summary, Trial
 from headrace_client.tables import trials
 from headrace_client.tables.cache import Cache, open_cache
-from headrace_client.tables.cells import Chunk, Table, to_json
+from headrace_client.tables.cells import CHUNK_ROWS, Chunk, Table, to_json
 from headrace_client.tables.columns import folded
 from headrace_client.tables.fetching import Fetcher
 from headrace_client.tables.frames import Frame, frame_of
@@ -150,13 +150,15 @@ class _Job:
 
     def _chunks(self, *, whole: bool = False) -> Iterator[tuple[Chunk, Sequence[int]]]:
         """The chosen rows, with their numbers in the table, which count from 1."""
-        start = 0
+        start, most = 0, max(CHUNK_ROWS // self._task.per_row, 1)
         for chunk in self._table.chunks():
             end = start + chunk.rows
-            if whole or self._chosen is None:
-                yield chunk, range(start + 1, end + 1)
-            elif rows := self._chosen[bisect_left(self._chosen, start) : bisect_left(self._chosen, end)]:
-                yield chunk.take([row - start for row in rows]), [row + 1 for row in rows]
+            rows: Sequence[int] = range(start, end)
+            if self._chosen is not None and not whole:
+                rows = self._chosen[bisect_left(self._chosen, start) : bisect_left(self._chosen, end)]
+            for some in (rows[first : first + most] for first in range(0, len(rows), most)):
+                taken = chunk if len(some) == chunk.rows else chunk.take([row - start for row in some])
+                yield taken, [row + 1 for row in some]
             start = end
 
     def joined(self, added: pa.Schema) -> Iterator[Chunk]:
@@ -178,11 +180,12 @@ class _Job:
         parsed: list[Any] = [None] * len(slots)
         errors: list[str | None] = [None] * len(slots)
         rejected = []
+        outcomes = self._cache.outcomes([slot for slot in slots if isinstance(slot, bytes)])
         for place, slot in enumerate(slots):
             if isinstance(slot, str):
                 errors[place] = slot
                 self._unasked += 1
-            elif isinstance(outcome := self._cache.outcome(slot), bytes):
+            elif isinstance(outcome := outcomes.get(slot), bytes):
                 try:
                     parsed[place] = self._task.parse(outcome)
                 except RowError as error:

@@ -102,7 +102,7 @@ class Output:
 def _rows(names: list[str], chunks: Iterable[Chunk]) -> Iterator[tuple[Any, ...]]:
     for chunk in chunks:
         # A few at a time, since a vector is eight times as large in Python's floats.
-        wide = any(not isinstance(column, list) and column.nbytes > 1 << 20 for column in chunk.columns.values())
+        wide = any(not isinstance(it, list) and pa.types.is_nested(it.type) for it in chunk.columns.values())
         pieces = (chunk.take(range(n, min(n + 100, chunk.rows))) for n in range(0, chunk.rows, 100))
         for piece in pieces if wide else [chunk]:
             yield from zip(*map(piece.values, names), strict=True)

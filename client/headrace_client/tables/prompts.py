@@ -25,6 +25,7 @@ class Prompt:
                 f"{option}, line {error.lineno}: {str(error.message).rstrip('.')}. Write a column as {{{{ text }}}} or "
                 '{{ row["Ticket text"] }}, and braces of your own between {% raw %} and {% endraw %}.'
             ) from error
+        self._template.globals = {}  # an empty ChainMap would be copied for each row, at a third of the cost
         variables = meta.find_undeclared_variables(self._tree)
         self._variables = sorted(variables - {"row"})
         self._keys = list(_row_keys(self._tree)) if "row" in variables else []

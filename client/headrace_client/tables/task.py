@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
 import pyarrow as pa
 
 from headrace_client.errors import UsageError
@@ -56,6 +57,27 @@ class Task(Protocol):
 
     def movable_size(self, sample: Sequence[Chunk]) -> int:
         """How many characters of a prompt are shared, but stand after some that vary."""
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Reply(msgspec.Struct):
+    usage: _Usage | None = None
+
+
+_decode = msgspec.json.Decoder(_Reply).decode
+
+
+def tokens_in(reply: bytes) -> tuple[int, int]:
+    """Input and output, and 0 where the server does not say."""
+    try:
+        usage = _decode(reply).usage or _Usage()
+    except msgspec.ValidationError:
+        return 0, 0
+    return usage.prompt_tokens or 0, usage.completion_tokens or 0
 
 
 def body_fields(given: Mapping[str, object] | None, reserved: Mapping[str, str]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def layout_fault(opening: Sequence[tuple[int, bytes]]) -> Fault | None:
         cause = "the file is pretty-printed JSON, not JSONL. Put each request on one line: jq -c . in.json > in.jsonl"
         return Fault.at(number, "invalid_json_line", cause)
     if _is_table(lines):
-        cause = "the file is CSV, not JSONL. Write each row as one JSON object with custom_id, method, url and body."
+        cause = 'the file is CSV, not JSONL. To ask a model about each row of a table, use "headrace map".'
         return Fault.at(number, "invalid_json_line", cause)
     return None
 

@@ -127,6 +127,8 @@ def _missing(fields: Fields) -> _Refused:
     if alike := _alike(name, fields):
         fix = f"Rename {quoted(alike)} to that."
     elif "body" not in fields:
+        if name == "custom_id":
+            fix += ' If the lines are rows of a table, use "headrace map".'
         fix = next((advice for key, advice in _OTHER_SHAPES.items() if key in fields), fix)
     return _Refused("missing_required_parameter", name, f'the line has no "{name}". {fix}')
 
