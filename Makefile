@@ -19,7 +19,7 @@ help:  ## List the targets
 
 setup: .venv/.local  ## Install the command, as .venv/bin/headrace
 
-demo: setup  ## Run an example batch on a real small model
+demo: setup  ## Run an example batch and table on a real small model
 	$(BIN)/headrace demo
 
 dev: .venv/.dev  ## Install the tools for tests and lint too

@@ -1,6 +1,7 @@
 """Installs Headrace as a user would, in an empty folder, and checks that `headrace serve` works from there."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,9 +20,9 @@ def main() -> None:
         wheel = next(folder.glob("*.whl"))
 
         says_what_to_install(install(folder / "plain", f"headrace @ {wheel.as_uri()}"))
-        print("ok  without the local extra, serve says what to install")
-        serves(install(folder / "wheel", f"headrace[local] @ {wheel.as_uri()}"))
-        print(f"ok  serve works from {wheel.name} ({wheel.stat().st_size // 1024} KiB)")
+        print("ok  without the extras, serve and map say what to install")
+        serves(install(folder / "wheel", f"headrace[local,tables] @ {wheel.as_uri()}"), tables=True)
+        print(f"ok  serve works, and map reaches it, from {wheel.name} ({wheel.stat().st_size // 1024} KiB)")
         serves(install(folder / "git", f"headrace[local] @ git+{ROOT.as_uri()}"))
         print("ok  serve works from a git URL (the last commit)")
 
@@ -42,9 +43,18 @@ def says_what_to_install(command: Path) -> None:
     done = subprocess.run([command, "serve", "--json"], cwd=folder, capture_output=True, text=True, timeout=60)
     assert done.returncode == 1, done.stderr
     assert "[local]" in json.loads(done.stdout)["error"]["message"], done.stdout
+    nowhere = {"HEADRACE_BASE_URL": "http://127.0.0.1:1/v1", "HEADRACE_API_KEY": "key"}
+    assert "[tables]" in map_error(command, nowhere)
 
 
-def serves(command: Path) -> None:
+def map_error(command: Path, variables: dict[str, str]) -> str:
+    words = ["map", "t.csv", "--model", "absent", "--prompt", "{{ text }}", "-o", "t.xlsx", "--json"]
+    env = os.environ | variables
+    done = subprocess.run([command, *words], cwd=command.parents[1], env=env, capture_output=True, timeout=120)
+    return str(json.loads(done.stdout)["error"]["message"])
+
+
+def serves(command: Path, *, tables: bool = False) -> None:
     with subprocess.Popen([command, "serve", "--json"], cwd=command.parents[1], stdout=subprocess.PIPE) as serve:
         try:
             assert serve.stdout is not None
@@ -52,6 +62,8 @@ def serves(command: Path) -> None:
             assert "error" not in ready, ready
             key = {"Authorization": f"Bearer {ready['api_key']}"}
             httpx.get(f"{ready['base_url']}/batches", headers=key, timeout=60, trust_env=False).raise_for_status()
+            if tables:  # by then it has imported all that it needs
+                assert "is not registered" in map_error(command, ready["env"])
             assert "Sign in" in httpx.get(f"{ready['console_url']}/batches", timeout=60, trust_env=False).text
         finally:
             serve.terminate()

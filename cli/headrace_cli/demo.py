@@ -105,13 +105,14 @@ def _offer(stack: LocalStack, state: Path, folder: Path, models: list[Model], re
     env = Path(shutil.copy(state / "env", folder))
     try:
         if report:
-            print_json(report | {"env": stack.env})
+            print_json(report | {"console_url": stack.console_url, "env": stack.env})
         else:
             names = " and ".join(quoted(model.name) for model in models)
             print(f"\nThe stack keeps running until Ctrl-C, with {names}. In another shell:\n")
             print(f"  source {shlex.quote(str(env))}")
             model = shlex.quote(models[0].name)
-            print(f"  headrace map YOURS.csv --model {model} --prompt 'Sum up: {{{{ text }}}}' --sample 5", flush=True)
+            print(f"  headrace map YOURS.csv --model {model} --prompt 'Sum up: {{{{ text }}}}' --sample 5")
+            print(f"\nThe console is at {stack.console_url}, with the key {stack.api_key}", flush=True)
         while True:
             stack.emulator.check()
             time.sleep(0.5)

@@ -134,9 +134,9 @@ class Headrace:
         content = self._connection.get("/usage", **days, owner=owner)
         return [UsageRow.model_validate(row) for row in decode_json(content, "data")["data"]]
 
-    def run(self, requests: Requests) -> Batch:
-        """`submit`, then wait for the batch to end. `batches.results` reads it."""
-        return self.batches.wait(self.submit(requests))
+    def run(self, requests: Requests, **options: Any) -> Batch:
+        """`submit`, with the same options, then wait for the batch to end. `batches.results` reads it."""
+        return self.batches.wait(self.submit(requests, **options))
 
 
 def has_tables_extra() -> bool:

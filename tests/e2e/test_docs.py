@@ -30,10 +30,14 @@ def block(page, language):
     return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
+def fit_schema(call):
+    return '{"topic": "payment"}' if "response_format" in call.body else None
+
+
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
-    with ModelServer() as server, Local(folder / "state") as local:
+    with ModelServer(answer_with=fit_schema) as server, Local(folder / "state") as local:
         (folder / "models.yaml").write_text(json.dumps({"models": [server.model().model_dump(exclude_unset=True)]}))
         local.cli("models", "apply", folder / "models.yaml")
         yield local
@@ -43,7 +47,7 @@ def stack(tmp_path_factory):
 def test_an_example_runs(stack, tmp_path, language, text):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     if language == "console":  # the commands, without what they print
-        text = "\n".join(line[2:] for line in text.splitlines() if line.startswith("$ "))
+        text = "\n".join(line[2:] for line in text.replace("\\\n", "").splitlines() if line.startswith("$ "))
     (tmp_path / "example").write_text(text)
     command = {"python": "python", "jsonl": "headrace run -o out"}.get(language, "bash -eu")
     # Only what the README gives a reader: a new shell, and the two files that it has them source.

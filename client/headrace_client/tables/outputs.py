@@ -18,6 +18,7 @@ from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 
 from headrace.domain.faults import quoted
+from headrace.domain.results import as_line
 from headrace.domain.spreadsheets import as_csv_text
 from headrace_client.errors import HeadraceError, UsageError
 from headrace_client.parts import Place, is_in_s3
@@ -72,7 +73,7 @@ class Output:
                         write_parquet(file, arrow_schema(table, added), chunks)
                     case ".jsonl":
                         file.writelines(
-                            to_json(dict(zip(names, row, strict=True))) + b"\n" for row in _rows(names, chunks)
+                            as_line(to_json(dict(zip(names, row, strict=True)))) for row in _rows(names, chunks)
                         )
                     case ".xlsx":
                         _write_workbook(file, names, chunks)

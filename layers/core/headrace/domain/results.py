@@ -127,7 +127,11 @@ def _response(request_id: str, status: int, body: bytes) -> dict[str, object]:
 
 
 def _line(line_id: str, custom_id: str | None, response: object, error: object) -> bytes:
-    text = msgspec.json.encode({"id": line_id, "custom_id": custom_id, "response": response, "error": error})
+    return as_line(msgspec.json.encode({"id": line_id, "custom_id": custom_id, "response": response, "error": error}))
+
+
+def as_line(text: bytes) -> bytes:
+    """JSON with an LF at its end, and nothing else at which `str.splitlines` would cut."""
     # In valid JSON a raw LF or CR is only ever spacing, and these three only ever stand inside a string.
     text = text.replace(b"\n", b"").replace(b"\r", b"")
     if not text.isascii():
