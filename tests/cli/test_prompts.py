@@ -15,6 +15,7 @@ MODEL = Model(name="chat", url="http://127.0.0.1/v1")
         "\ufeff\r\nWhy?\r\n".encode(),
         "Why?".encode("utf-16"),
         b'{"prompt": "Why?"}',
+        b'{"custom_id": "a", "body": {"messages": [{"role": "user", "content": "Why?"}]}}',
         b'{"messages": [{"role": "user", "content": "Why?"}]}\n',
         b'{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", '
         b'"body": {"model": "other", "messages": [{"role": "user", "content": "Why?"}]}}',

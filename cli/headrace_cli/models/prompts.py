@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from headrace.domain.faults import Unreadable, quoted
+from headrace.domain.line_options import LineOptions
 from headrace.domain.models import Model
 from headrace.inputs.encodings import as_utf8
 from headrace.inputs.lines import BadLine, Line
@@ -35,7 +36,7 @@ def read_prompts(path: Path, model: Model) -> Iterator[Prompt]:
         if re.match(rb'\[\s*($|["{])', first):
             raise Problem(f"{path} is a JSON array. Write one prompt or request a line, without the brackets.")
         is_json = first.startswith(b"{")
-        prompts = _requests(path) if _is_a_request(first) else _loose(path, model, are_bodies=is_json)
+        prompts = _requests(path, model) if _is_a_request(first) else _loose(path, model, are_bodies=is_json)
         endpoint = None
         for prompt in prompts:
             endpoint = endpoint or prompt.endpoint
@@ -75,8 +76,8 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
             yield number, text
 
 
-def _requests(path: Path) -> Iterator[Prompt]:
-    validator = Validator(endpoint=None, catalog=None, limits=Limits())
+def _requests(path: Path, model: Model) -> Iterator[Prompt]:
+    validator = Validator(endpoint=None, catalog=None, limits=Limits(), options=LineOptions(model=model.name))
     line: Line | BadLine
     for line in validator.check(reader_of(path)):
         if isinstance(line, BadLine):
