@@ -11,8 +11,7 @@ DEFAULT = {
     "answers": throughput.large_answers,
     "reading": files.read,
     "proxy": files.through_proxy,
-    "tables": tables.tables,
     "cost": cost.cost,
 }
-EXTRA = {"million": throughput.million, "real": real.real, "ordering": llama.ordering}
+EXTRA = {"million": throughput.million, "tables": tables.tables, "real": real.real, "ordering": llama.ordering}
 ALL = DEFAULT | EXTRA

@@ -95,7 +95,7 @@ def tables(scale: float) -> Report:
         figures = pool.submit(measure, rows := round(1_000_000 * scale)).result()
     lines = [
         Row(
-            f"`map` on {rows:,} rows of 1 KB, the client's own work: {name}",
+            f"{rows:,} rows, {name}",
             f"{case['rows_per_second']:,} rows a second, {case['peak_mb']} MB",
             must=f"{MIN_ROWS_PER_SECOND:,}, {MAX_PEAK_MB} MB",
             met=case["rows_per_second"] >= MIN_ROWS_PER_SECOND and case["peak_mb"] < MAX_PEAK_MB,

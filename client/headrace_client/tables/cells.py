@@ -1,6 +1,7 @@
 """Rows in memory, some thousands at a time, and what a cell is as text."""
 
 import base64
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, time
@@ -77,10 +78,12 @@ def grouped(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
         yield rows
 
 
+def is_null(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def is_blank(value: object) -> bool:
-    if isinstance(value, str):
-        return not value or value.isspace()
-    return value is None or (isinstance(value, float) and value != value)
+    return (not value or value.isspace()) if isinstance(value, str) else is_null(value)
 
 
 def as_text(value: object) -> str:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from headrace_client.errors import UsageError
 from headrace_client.options import MapOptions
 from headrace_client.parts import local_path
-from headrace_client.tables.cells import Chunk, as_text, is_blank, to_json
+from headrace_client.tables.cells import Chunk, as_text, is_blank, is_null, to_json
 from headrace_client.tables.columns import find_column
 from headrace_client.tables.images import image_url
 from headrace_client.tables.prompts import Prompt
@@ -91,7 +91,7 @@ class Chat:
         if all(map(is_blank, cells)):
             raise RowError("empty_input", "every cell that the prompt uses is empty.")
         # A null is written as nothing, never as "None" or "nan".
-        row = {name: "" if cell is None or cell != cell else cell for name, cell in zip(self._used, cells, strict=True)}
+        row = {name: "" if is_null(cell) else cell for name, cell in zip(self._used, cells, strict=True)}
         messages: list[dict[str, Any]] = [
             {"role": role, "content": prompt.render(row, number)} for role, prompt in self._prompts.items()
         ]

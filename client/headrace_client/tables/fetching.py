@@ -29,13 +29,13 @@ class _Response(msgspec.Struct):
 
 
 class _Line(msgspec.Struct):
-    custom_id: str
+    custom_id: str | None  # None where the stack could not read the line at all
     response: _Response | None
 
     @property
     def places(self) -> range:
         """Of its requests, among the submission's claims."""
-        first, _, count = self.custom_id.partition("+")
+        first, _, count = (self.custom_id or "").partition("+")
         return range(int(first), int(first) + int(count))
 
 
@@ -140,6 +140,9 @@ class Fetcher:
     ) -> tuple[list[tuple[bytes, Kept]], list[tuple[bytes, str]]]:
         """The answers and the errors in some result lines, each with its request's key."""
         lines = [_decode(result.text) for result in results]
+        for result, line in zip(results, lines, strict=True):
+            if line.custom_id is None:
+                raise HeadraceError(f"the stack cannot read a request: {result.error} Check --set and --schema.")
         places = [line.places for line in lines]
         claims = self._cache.claims(submission, min(each.start for each in places), max(each.stop for each in places))
         answers: list[tuple[bytes, Kept]] = []

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from headrace_client.errors import UsageError
@@ -75,7 +76,8 @@ class _Pandas(Frame):
                 return pa.array(series)
             except pa.ArrowException:
                 series = series.astype(object)
-        return list(series.where(series.notna(), None))
+        cells = series.where(series.notna(), None)
+        return [cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in cells]
 
     @staticmethod
     def _keeping_nulls(kind: pa.DataType) -> Any:

@@ -32,6 +32,8 @@ from headrace_client.tables.task import Request, RowError, Task
 if TYPE_CHECKING:
     from headrace_client.client import Headrace
 
+MANY_ROWS = 50_000  # from here on, the client's own steps take long enough to mention
+
 Slot = bytes | str  # the key of an output row's request, or why it has none
 
 
@@ -58,7 +60,10 @@ def run_job(
             table: Table = FileTable(given, reading, held.enter_context(closing(Spool())))
         else:
             table = frame_of(given)
-        task.bind(table.names)
+        if table.names or table.rows:  # an empty list has no columns to get wrong
+            task.bind(table.names)
+        if table.rows >= MANY_ROWS:
+            client.display.say(f"Read {table.rows:,} rows. Finding those that have no answer yet.")
         added = _new_columns(table, task, options.get("prefix", ""))
         if file:
             file.check(table, table.rows * task.per_row)
@@ -67,6 +72,8 @@ def run_job(
         job.ask()
         fetcher = Fetcher(client, cache, task, model, options.get("completion_window", "24h"))
         fetcher.fetch()
+        if table.rows >= MANY_ROWS and chosen is None:
+            client.display.say("Joining the answers to their rows.")
         if file and chosen is None:
             file.write(table, added, job.joined(added))
             result: Any = job.summary(fetcher)

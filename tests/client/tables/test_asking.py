@@ -142,6 +142,11 @@ def test_a_frame_comes_back_as_the_same_kind_with_a_row_for_each_answer(ask, api
     assert len(ask(frame, sample=2).table) == 2
 
 
+def test_an_empty_list_and_numpys_cells_are_taken(ask):
+    assert ask([]) == []
+    assert ask(pd.DataFrame({"text": [np.arange(2000)]}))["answer"][0] == json.dumps([*range(2000)]).replace(" ", "")
+
+
 def test_only_images_are_attached(ask, api):
     api.answer = lambda _: said("A cat.")
     Path("in").mkdir()
