@@ -45,7 +45,7 @@ Parameters:
     Type: Number
     Default: 20000000
     MinValue: 1
-    Description: The most requests in one batch. The splitter needs 15 bytes of memory for each.
+    Description: The most requests in one batch.
   WorkerTimeoutSeconds:
     Type: Number
     Default: 900
@@ -63,7 +63,13 @@ Parameters:
     Default: 900
     MinValue: 5
     MaxValue: 900
-    Description: The time limit of one pass of splitting or assembling. Both resume.
+    Description: The time limit of one pass of splitting or assembling. Both resume. Large files need 120 or more.
+  ParallelFunctions:
+    Type: Number
+    Default: 7  # a new account runs 10 functions at once, and the API and the workers need some
+    MinValue: 1
+    MaxValue: 40  # as many as an inline Map state runs
+    Description: How many functions split or assemble one large batch side by side.
   AlarmTopicArn:
     Type: String
     Default: ""
@@ -110,6 +116,7 @@ Globals:
         RETENTION_DAYS: !Ref RetentionDays
         MAX_INPUT_BYTES: !Ref MaxInputBytes
         MAX_REQUESTS: !Ref MaxRequests
+        PARALLEL_FUNCTIONS: !Ref ParallelFunctions
         POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
         AWS_ENDPOINT_URL: !Ref AWS::NoValue  # never deployed; sam local invoke sets only the variables named here
 
@@ -304,14 +311,14 @@ Resources:
   SplitterFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Validates an input file and cuts it into shards
+      Description: Validates an input file and sorts it into shards
       CodeUri: functions/splitter
       MemorySize: 1769
       Timeout: !Ref StepTimeoutSeconds
       Policies:
         - Statement:
             - Effect: Allow
-              Action: [dynamodb:GetItem, dynamodb:PutItem]
+              Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem]
               Resource: !GetAtt StateTable.Arn
             - Effect: Allow
               Action: dynamodb:GetItem
@@ -328,6 +335,9 @@ Resources:
             - Effect: Allow
               Action: s3:PutObject
               Resource: !Sub ${DataBucket.Arn}/batches/*
+            - Effect: Allow
+              Action: s3:DeleteObject
+              Resource: !Sub ${DataBucket.Arn}/batches/*/scratch/*
 
   CallModelsPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -435,6 +445,9 @@ Resources:
             - Effect: Allow
               Action: states:SendTaskSuccess
               Resource: "*"
+            - Effect: Allow
+              Action: s3:DeleteObject
+              Resource: !Sub ${DataBucket.Arn}/batches/*/scratch/*
 
   EraseFilesPolicy:
     Type: AWS::IAM::ManagedPolicy

@@ -1,12 +1,13 @@
 Comment: >-
   One batch's life. The input is {batch_id, run}. Every step reads the batch's record and does nothing if the
-  batch is past it, so a second execution resumes where a dead one stopped. A step answers {again, seconds}.
+  batch is past it, so a second execution resumes where a dead one stopped. A step answers {again, seconds},
+  and the two long ones may add {branches}, to be run side by side before they are called again.
 StartAt: Split
 States:
   Split:
     Type: Task
     Resource: ${Splitter}
-    Parameters: {batch_id.$: $.batch_id, run.$: $.run}
+    Parameters: {batch_id.$: $.batch_id, run.$: $.run, may_branch: true}
     ResultPath: $.outcome
     Retry:
       - {ErrorEquals: [Lambda.TooManyRequestsException], IntervalSeconds: 5, MaxDelaySeconds: 60, MaxAttempts: 120}
@@ -15,8 +16,28 @@ States:
     Next: More to split?
   More to split?:
     Type: Choice
-    Choices: [{Variable: $.outcome.again, BooleanEquals: true, Next: Split}]
+    Choices:
+      - {Variable: $.outcome.branches, IsPresent: true, Next: Split side by side}
+      - {Variable: $.outcome.again, BooleanEquals: true, Next: Split}
     Default: Check models
+  Split side by side:
+    Comment: The step has dealt out a stage's tasks, to at most ParallelFunctions branches. It sees later what is left.
+    Type: Map
+    ItemsPath: $.outcome.branches
+    ItemSelector: {batch_id.$: $.batch_id, run.$: $.run, branch.$: $$.Map.Item.Value}
+    ItemProcessor:
+      StartAt: Split a branch
+      States:
+        Split a branch:
+          Type: Task
+          Resource: ${Splitter}
+          Retry:
+            - {ErrorEquals: [Lambda.TooManyRequestsException], IntervalSeconds: 5, MaxDelaySeconds: 60, MaxAttempts: 120}
+            - {ErrorEquals: [States.ALL], IntervalSeconds: 2, MaxDelaySeconds: 60, MaxAttempts: 8}
+          End: true
+    ResultPath: $.outcome
+    Catch: [{ErrorEquals: [States.ALL], ResultPath: $.error, Next: Give up}]
+    Next: Split
 
   Check models:
     Type: Task
@@ -80,7 +101,7 @@ States:
   Assemble:
     Type: Task
     Resource: ${Finalizer}
-    Parameters: {step: assemble, batch_id.$: $.batch_id, run.$: $.run}
+    Parameters: {step: assemble, batch_id.$: $.batch_id, run.$: $.run, may_branch: true}
     ResultPath: $.outcome
     Retry:
       - {ErrorEquals: [Lambda.TooManyRequestsException], IntervalSeconds: 5, MaxDelaySeconds: 60, MaxAttempts: 120}
@@ -89,8 +110,28 @@ States:
     Next: More to assemble?
   More to assemble?:
     Type: Choice
-    Choices: [{Variable: $.outcome.again, BooleanEquals: true, Next: Pause}]
+    Choices:
+      - {Variable: $.outcome.branches, IsPresent: true, Next: Assemble side by side}
+      - {Variable: $.outcome.again, BooleanEquals: true, Next: Pause}
     Default: Announce
+  Assemble side by side:
+    Comment: The step has dealt out a stage's tasks, to at most ParallelFunctions branches. It sees later what is left.
+    Type: Map
+    ItemsPath: $.outcome.branches
+    ItemSelector: {step: assemble, batch_id.$: $.batch_id, run.$: $.run, branch.$: $$.Map.Item.Value}
+    ItemProcessor:
+      StartAt: Assemble a branch
+      States:
+        Assemble a branch:
+          Type: Task
+          Resource: ${Finalizer}
+          Retry:
+            - {ErrorEquals: [Lambda.TooManyRequestsException], IntervalSeconds: 5, MaxDelaySeconds: 60, MaxAttempts: 120}
+            - {ErrorEquals: [States.ALL], IntervalSeconds: 2, MaxDelaySeconds: 60, MaxAttempts: 8}
+          End: true
+    ResultPath: $.outcome
+    Catch: [{ErrorEquals: [States.ALL], ResultPath: $.error, Next: Give up}]
+    Next: Assemble
   Pause:
     Type: Wait
     SecondsPath: $.outcome.seconds

@@ -7,6 +7,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from headrace.aws.stack import Stack
 from headrace.batches import lifecycle
 from headrace.batches.assemble import assemble
+from headrace.batches.stages import Call
 from headrace.batches.steps import pass_end, run_step
 from headrace.telemetry import logger
 
@@ -24,8 +25,8 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
             lifecycle.wait(stack, event["batch_id"], event["run"], event["token"])
             return {}
         case "assemble":
-            stop_at = pass_end(stack, context.get_remaining_time_in_millis())
-            return run_step(stack, event, lambda batch: assemble(stack, batch, stop_at))
+            call = Call.of(event, pass_end(stack, context.get_remaining_time_in_millis()))
+            return run_step(stack, event, lambda batch: assemble(stack, batch, call))
         case "give_up":
             cause = lifecycle.cause_of(event["error"])
             return run_step(stack, event, lambda batch: lifecycle.give_up(stack, batch, cause))

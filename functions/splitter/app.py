@@ -6,6 +6,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from headrace.aws.stack import Stack
 from headrace.batches.split import split
+from headrace.batches.stages import Call
 from headrace.batches.steps import pass_end, run_step
 from headrace.telemetry import logger
 
@@ -14,5 +15,5 @@ stack = Stack.of_this_function()
 
 @logger.inject_lambda_context(clear_state=True)
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    stop_at = pass_end(stack, context.get_remaining_time_in_millis())
-    return run_step(stack, event, lambda batch: split(stack, batch, stop_at))
+    call = Call.of(event, pass_end(stack, context.get_remaining_time_in_millis()))
+    return run_step(stack, event, lambda batch: split(stack, batch, call))

@@ -11,6 +11,7 @@ from headrace.aws.stack import Stack
 from headrace.batches import lifecycle
 from headrace.batches.assemble import assemble
 from headrace.batches.split import split
+from headrace.batches.stages import Call
 from headrace.domain.answers import Answer
 from headrace.domain.batches import Batch
 from headrace.domain.registrations import Registration
@@ -38,7 +39,7 @@ def create(client: OpenAI, file_id: str | None = None, **options: Any) -> str:
 def start(stack: Stack, batch_id: str, answers: Mapping[int, bytes] | None = None) -> None:
     """Take a batch of one shard to in_progress, and store the bodies in `answers` by position."""
     register(stack)
-    split(stack, stack.state.need(Batch.at(batch_id)), math.inf)
+    split(stack, stack.state.need(Batch.at(batch_id)), Call(math.inf))
     batch = stack.state.change(Batch.at(batch_id), lambda latest: latest.start(stack.now()))
     lifecycle.start(stack, batch)
     (backlog,) = batch.backlogs()
@@ -58,7 +59,7 @@ def start(stack: Stack, batch_id: str, answers: Mapping[int, bytes] | None = Non
 def expire(stack: Stack, batch_id: str) -> None:
     """End a started batch. The lines without an answer go to its error file."""
     batch = stack.state.change(Batch.at(batch_id), lambda latest: latest.finalize("expired", stack.now()))
-    assemble(stack, batch, math.inf)
+    assemble(stack, batch, Call(math.inf))
 
 
 def _open_first_shard(backlog: Any) -> None:

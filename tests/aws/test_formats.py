@@ -48,6 +48,8 @@ SINCE_THE_LAST_FIXTURE = (
     Tagging,
 )
 
+OLD_CHECKPOINTS = {"position", "assembly"}  # a step that format 1 left half done is done again
+
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def records(request, stack):
@@ -68,7 +70,7 @@ def records(request, stack):
 
 def holds(new, old):
     if isinstance(old, dict):
-        return all(name in new and holds(new[name], value) for name, value in old.items())
+        return all(name in new and holds(new[name], old[name]) for name in old.keys() - OLD_CHECKPOINTS)
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old

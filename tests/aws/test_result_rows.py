@@ -26,7 +26,10 @@ def test_results_come_back_whole_from_rows_or_from_a_pack(stack, size, count, in
     texts = {position * 7: random.Random(position).randbytes(size) for position in range(count)} | {999: b"short"}
     store(stack, texts)
     assert list(stack.rows.texts(shard_of(texts))) == list(texts.values())
-    assert list(stack.rows.texts(shard_of(texts), first=8)) == list(texts.values())[2:]
+    assert list(stack.rows.texts(shard_of(texts), bits([7, 14]))) == list(texts.values())[1:3]
+    sizes, rows = zip(*stack.rows.measured(shard_of(texts)), strict=True)
+    assert (list(sizes), list(stack.rows.opened(rows))) == ([*map(len, texts.values())], [*texts.values()])
+    assert max(len(row.body) for row in rows) < 2000
     assert packs(stack) == in_packs
 
 

@@ -8,7 +8,6 @@ from botocore.exceptions import ResponseStreamingError
 from headrace.aws import clients
 from headrace.aws.multipart import SMALLEST_PART, Writer, part_size_for
 from headrace.aws.s3 import CHUNK, Gone, Objects
-from headrace.domain.batches import Draft
 from headrace.domain.files import Location
 
 PLACE = Location("test-data", "files/a")
@@ -40,15 +39,13 @@ def test_streaming_from_the_end_asks_s3_for_nothing(stack):
         list(stack.objects.stream(PLACE, size=1))
 
 
-def test_a_writer_keeps_to_s3s_rule_on_parts_when_it_is_carried_on(stack):
-    pieces = [random.Random(n).randbytes(3 << 20) for n in range(6)]
-    draft, tail = Draft(), b""
+def test_a_writer_keeps_to_s3s_rule_on_parts(stack):
+    pieces = [random.Random(n).randbytes(3 << 20) for n in range(5)]
+    writer = Writer(stack.objects, PLACE, SMALLEST_PART)
     for piece in pieces:
-        writer = Writer(stack.objects, PLACE, SMALLEST_PART, draft, tail)
         writer.write(piece)
-        tail = bytes(writer.tail)
     writer.close()
-    assert (draft.parts, stack.objects.read(PLACE)) == (2, b"".join(pieces))
+    assert stack.objects.read(PLACE) == b"".join(pieces)
 
 
 @pytest.mark.parametrize("size", [1, 10**9, 10**11, 10**12])

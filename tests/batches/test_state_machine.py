@@ -86,6 +86,15 @@ def test_each_step_loops_until_it_is_done(execute):
     assert " ".join(steps(events)) == "split split admit admit start end wait end assemble assemble announce webhook"
 
 
+@pytest.mark.parametrize("step", ["split", "assemble"])
+def test_a_long_steps_branches_each_get_a_call_and_then_the_step_gets_another(execute, step):
+    branches = [{"stage": 1, "tasks": [0, 1]}, {"stage": 1, "tasks": [2]}]
+    status, events = execute(**{step: [AGAIN | {"branches": branches}]})
+    first, *side_by_side, last = (event for event in events if event["step"] == step)
+    assert (status, first["may_branch"], last) == ("SUCCEEDED", True, first)
+    assert sorted((event["branch"] for event in side_by_side), key=str) == branches
+
+
 def test_the_wait_ends_at_the_deadline_without_a_token(execute):
     status, events = execute(end=[AGAIN | {"seconds": 1}])
     assert (status, steps(events)[3:]) == ("SUCCEEDED", ["end", "wait", "end", "assemble", *ENDING])

@@ -26,7 +26,8 @@ NATURES = {"plain": 80, "long": 12, "refused": 3, "broken": 2, "hangs": 0.3, "re
 @pytest.fixture(autouse=True)
 def _in_miniature(monkeypatch):
     monkeypatch.setattr("headrace.domain.models.LANE_WIDTH", 3)
-    monkeypatch.setattr("headrace.inputs.cutter.MOST_LINES", SHARD_LINES)
+    monkeypatch.setattr("headrace.domain.ordering.MOST_LINES", SHARD_LINES)
+    monkeypatch.setattr("headrace.inputs.outline.CUT_LINES", 20)
 
 
 class Storm:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,7 @@ from headrace.batches.assemble import assemble
 from headrace.batches.create import Options, new_batch, open_batch
 from headrace.batches.notify import announce
 from headrace.batches.split import split
+from headrace.batches.stages import Call
 from headrace.batches.steps import change_batch, run_step
 from headrace.batches.sweep import SweepFailed, sweep
 from headrace.domain.batches import Batch
@@ -126,8 +128,11 @@ class World:
         return self.spawn(self._state_machine(event))
 
     async def _state_machine(self, event):
-        """statemachine/batch.asl.yaml, whose own text is tested elsewhere. Every pass is as short as can be."""
+        """statemachine/batch.asl.yaml, whose own text is tested elsewhere. Half the passes are as short as can be."""
         stack = self.stack
+
+        def call():
+            return Call(stop_at=self.random.choice([0, math.inf]))
 
         def await_models(batch):
             change_batch(stack, batch, lambda latest: latest.start(stack.now()))
@@ -139,7 +144,7 @@ class World:
                     return Outcome(**await asyncio.to_thread(run_step, stack, event, step))
                 await asyncio.sleep(2)
 
-        while (await take(lambda batch: split(stack, batch, stop_at=0))).again:
+        while (await take(lambda batch: split(stack, batch, call()))).again:
             pass
         await take(await_models)
         await take(partial(lifecycle.start, stack))
@@ -150,7 +155,7 @@ class World:
                 await asyncio.to_thread(lifecycle.wait, stack, event["batch_id"], event["run"], token)
                 await asyncio.wait_for(resumed.wait(), outcome.seconds)
             self.cloud.tokens.pop(token, None)
-        while (outcome := await take(lambda batch: assemble(stack, batch, stop_at=0))).again:  # noqa: ASYNC110
+        while (outcome := await take(lambda batch: assemble(stack, batch, call()))).again:  # noqa: ASYNC110
             await asyncio.sleep(outcome.seconds)
         await take(partial(announce, stack))
 

@@ -15,6 +15,7 @@ from headrace.batches.notify import announce
 from headrace.batches.progress import describe
 from headrace.batches.s3_intake import receive
 from headrace.batches.split import split
+from headrace.batches.stages import Call
 from headrace.domain.batches import Batch
 from headrace.domain.files import File
 from headrace.models.registry import apply_models
@@ -54,12 +55,23 @@ class Rig:
     def take(self, step, batch_id, *rest):
         return step(self.stack, self.batch(batch_id), *rest)
 
+    def repeat(self, step, batch_id, stop_at=math.inf, *, may_branch=True):
+        """A long step, as the state machine runs it, but with the last branch first. Returns the number of calls."""
+        calls = 0
+        while calls < 1000:
+            outcome = self.take(step, batch_id, Call(stop_at, may_branch))
+            for branch in reversed(outcome.branches):
+                self.take(step, batch_id, Call(stop_at, branch=branch))
+            calls += 1 + len(outcome.branches)
+            if not outcome.again:
+                return calls
+        raise AssertionError("the step does not end")
+
     def split(self, batch_id, stop_at=math.inf):
-        """Returns the number of passes."""
-        return next(n for n in range(1, 1000) if not self.take(split, batch_id, stop_at).again)
+        return self.repeat(split, batch_id, stop_at)
 
     def start(self, batch_id):
-        self.split(batch_id)
+        self.repeat(split, batch_id, may_branch=False)
         self.take(await_models, batch_id)
         self.take(lifecycle.start, batch_id)
 
@@ -74,7 +86,7 @@ class Rig:
     def finish(self, batch_id, stop_at=math.inf):
         """Returns the number of the assembler's passes."""
         assert not self.take(lifecycle.end, batch_id).again
-        passes = next(n for n in range(1, 1000) if not self.take(assemble, batch_id, stop_at).again)
+        passes = self.repeat(assemble, batch_id, stop_at)
         self.take(announce, batch_id)
         return passes
 

@@ -5,6 +5,7 @@ reach into MiniStack's private names, which is why its version is pinned.
 """
 
 import asyncio
+import mmap
 import os
 import resource
 import shutil
@@ -24,12 +25,13 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from ministack import app
 from ministack.core import iam_actions, iam_evaluator, lambda_runtime, persistence
-from ministack.services import apigateway_v1, dynamodb, eventbridge, lambda_svc, scheduler, sqs, stepfunctions
+from ministack.services import apigateway_v1, dynamodb, eventbridge, lambda_svc, s3, scheduler, sqs, stepfunctions
 
 Original = Callable[..., Any]
 
 _functions_may_run = threading.Event()
 _task_token: ContextVar[str | None] = ContextVar("task_token", default=None)
+_wants_range: ContextVar[bool] = ContextVar("wants_range", default=False)
 
 
 def around(owner: Any, name: str) -> Callable[[Original], None]:
@@ -53,6 +55,36 @@ def repair_api() -> None:
     def unescape(original: Original, media_type: str | None, patterns: list[str] | None) -> Any:
         patterns = [pattern.replace("~1", "/") for pattern in patterns or []]
         return "*/*" in patterns or original(media_type, patterns)
+
+
+def repair_buckets() -> None:
+    # A read of one version ignores its Range, and gives the whole object.
+    @around(s3, "_get_object")
+    def keep_to_range(original: Original, bucket: str, key: str, headers: dict[str, str], *rest: Any) -> Any:
+        noted = _wants_range.set("range" in headers)
+        try:
+            status, reply, body = original(bucket, key, headers, *rest)
+        finally:
+            _wants_range.reset(noted)
+        if status != 200 or not (span := s3._parse_range(headers.get("range", ""), len(body))):
+            return status, reply, body[:]
+        first, last = span
+        reply = {name: value for name, value in reply.items() if not name.startswith("x-amz-checksum")}
+        reply |= {"Content-Length": str(last + 1 - first), "Content-Range": f"bytes {first}-{last}/{len(body)}"}
+        return 206, reply, body[first : last + 1]
+
+    # It would also read the whole file for each range, which for a large input takes longer than its batch.
+    @around(s3, "_version_body")
+    def map_file(original: Original, bucket: dict[str, Any], name: str, key: str, version: dict[str, Any]) -> Any:
+        if not _wants_range.get() or version.get("data") is not None:
+            return original(bucket, name, key, version)
+        is_current = bucket["objects"].get(key, {}).get("version_id") == version["version_id"]
+        path = (
+            s3._object_disk_path(name, key) if is_current else s3._version_disk_path(name, key, version["version_id"])
+        )
+        with suppress(OSError, ValueError), Path(path).open("rb") as file:  # an empty file cannot be mapped
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return original(bucket, name, key, version)
 
 
 def repair_state_machines() -> None:
@@ -228,6 +260,7 @@ def main(listener: str, logs: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_240) if most > 0 else 10_240, most))
     repair_schedules()
     repair_api()
+    repair_buckets()
     repair_state_machines()
     repair_queues()
     repair_functions(Path(logs) / "functions.log")

@@ -27,6 +27,7 @@ class Settings(BaseModel):
     retention_days: int
     max_input_bytes: int
     max_requests: int
+    parallel_functions: int = 7  # an earlier release's stack does not say
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:

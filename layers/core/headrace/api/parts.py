@@ -10,7 +10,6 @@ from headrace.aws.multipart import Writer
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
-from headrace.domain.batches import Draft
 from headrace.domain.files import Location, Upload
 from headrace.domain.ids import is_id
 
@@ -53,24 +52,23 @@ def join_sent(stack: Stack, upload: Upload, part_ids: list[str], md5: str | None
     """Nothing appears unless the size and the checksum are right."""
     if len(set(part_ids)) < len(part_ids):
         raise Refusal.invalid("part_ids", "part_ids names a part twice. Name each once, in the file's order.")
-    writer = Writer(stack.objects, file_location(stack, upload.file_id), PART_SIZE, Draft())
+    writer = Writer(stack.objects, file_location(stack, upload.file_id), PART_SIZE)
     digest = hashlib.md5(usedforsecurity=False)
     try:
         for content in _contents(stack, upload, part_ids):
             writer.write(content)
             digest.update(content)
-            if writer.draft.size > upload.size:
+            if writer.size > upload.size:
                 break
-        if writer.draft.size != upload.size:
-            held = f"only {writer.draft.size:,}" if writer.draft.size < upload.size else "more"
+        if writer.size != upload.size:
+            held = f"only {writer.size:,}" if writer.size < upload.size else "more"
             message = f"The upload was created for {upload.size:,} bytes, but these parts hold {held}."
             raise Refusal.invalid("part_ids", message)
         if md5 is not None and md5.lower() != digest.hexdigest():
             raise Refusal.invalid("md5", f"These parts have the MD5 {digest.hexdigest()}. Check their order.")
     except Refusal:
-        if writer.draft.upload_id:
-            with suppress(Gone):
-                stack.objects.abort_multipart(writer.location, writer.draft.upload_id)
+        with suppress(Gone):
+            writer.abort()
         raise
     writer.close()
 

@@ -1,7 +1,6 @@
-"""Writing an object of any size with flat memory, in a way that another invocation can carry on."""
+"""Writing an object of any size with flat memory."""
 
 from headrace.aws.s3 import JSONL, Objects
-from headrace.domain.batches import Draft
 from headrace.domain.files import Location
 
 SMALLEST_PART = 8 << 20  # S3 wants 5 MiB of every part but the last
@@ -12,31 +11,34 @@ def part_size_for(size: int) -> int:
 
 
 class Writer:
-    """`draft` and `tail` are all its state. The same content always falls into the same parts."""
-
-    def __init__(self, objects: Objects, location: Location, part_size: int, draft: Draft, tail: bytes = b"") -> None:
-        self.location, self.draft, self.tail = location, draft, bytearray(tail)
-        self._objects, self._part_size = objects, part_size
+    def __init__(self, objects: Objects, location: Location, part_size: int) -> None:
+        self.size = 0
+        self._objects, self._location, self._part_size = objects, location, part_size
+        self._upload_id: str | None = None
+        self._parts, self._tail = 0, bytearray()
 
     def write(self, content: bytes) -> None:
-        self.tail += content
-        self.draft.size += len(content)
-        if len(self.tail) >= self._part_size:
+        self._tail += content
+        self.size += len(content)
+        if len(self._tail) >= self._part_size:
             self._send_part()
 
     def close(self) -> None:
-        """Make the object appear. Safe to repeat from the same state."""
-        if not self.draft.upload_id:
-            self._objects.write(self.location, bytes(self.tail), JSONL)
-        elif self._objects.head(self.location) is None:
-            if self.tail:
-                self._send_part()
-            parts = self._objects.parts(self.location, self.draft.upload_id)[: self.draft.parts]
-            self._objects.complete_multipart(self.location, self.draft.upload_id, parts)
+        """Make the object appear."""
+        if self._upload_id is None:
+            self._objects.write(self._location, bytes(self._tail), JSONL)
+            return
+        if self._tail:
+            self._send_part()
+        parts = self._objects.parts(self._location, self._upload_id)
+        self._objects.complete_multipart(self._location, self._upload_id, parts)
+
+    def abort(self) -> None:
+        if self._upload_id:
+            self._objects.abort_multipart(self._location, self._upload_id)
 
     def _send_part(self) -> None:
-        draft = self.draft
-        draft.upload_id = draft.upload_id or self._objects.begin_multipart(self.location)
-        self._objects.write_part(self.location, draft.upload_id, draft.parts + 1, bytes(self.tail))
-        draft.parts += 1
-        self.tail.clear()
+        self._upload_id = self._upload_id or self._objects.begin_multipart(self._location)
+        self._parts += 1
+        self._objects.write_part(self._location, self._upload_id, self._parts, bytes(self._tail))
+        self._tail.clear()

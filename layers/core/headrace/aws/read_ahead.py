@@ -19,3 +19,8 @@ def read_ahead(read: Callable[[T], U], items: Iterable[T], depth: int) -> Genera
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_parallel(act: Callable[[T], object], items: Iterable[T], depth: int) -> None:
+    """Act on every item, on up to `depth` at once."""
+    deque(read_ahead(act, items, depth), maxlen=0)

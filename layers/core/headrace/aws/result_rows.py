@@ -1,29 +1,36 @@
 """Results in DynamoDB: one row per line, keyed by shard, position and the writing claim's epoch."""
 
 import zlib
-from collections.abc import Iterator, Mapping
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.aws.dynamodb import Item, delete_partition, query, write_all
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.s3 import Objects
 from headrace.domain.files import Location
-from headrace.domain.records import FORMAT, UnknownFormat
+from headrace.domain.records import UnknownFormat
 from headrace.domain.shards import Shard, positions
 
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
+ROW_FORMAT = 1
 ROW_OVERHEAD = 100  # bytes of keys and attribute names
 PACK_PRICE = 8  # one S3 PUT costs as much as this many write units, of 1 KB each
-WHOLE_PACKS_BELOW = 64 << 10  # the mean result size up to which all of a cut's packs fit in memory
+WHOLE_PACKS_BELOW = 64 << 10  # the mean result size up to which all of a shard's packs fit in memory
+LARGEST_CARRIED = 32 << 10  # a longer one is worth a request of its own
+LARGE_AT_ONCE = 4
 
-Found = tuple[Item, Mapping[str, bytes]]  # a row, and the packs that have been fetched whole
 
+class Row(NamedTuple):
+    """A result line, compressed."""
 
-def _fetches_whole_packs(shard: Shard) -> bool:
-    return shard.tally.size < WHOLE_PACKS_BELOW * shard.tally.lines
+    body: bytes  # empty while it is only in its pack
+    pack: tuple[str, int, int] | None = None  # the pack's name, and an offset and length in it
+
+    @classmethod
+    def of(cls, text: bytes) -> "Row":
+        return cls(zlib.compress(text, 1))
 
 
 class RowMissing(LookupError):
@@ -37,7 +44,7 @@ class Rows:
 
     def put(self, shard_id: str, epoch: int, flush: int, texts: Mapping[int, bytes], ttl: int) -> None:
         """Store result lines. Those too long for one write unit share a pack in S3, where that is cheaper."""
-        bodies = {position: zlib.compress(text, 1) for position, text in texts.items()}
+        bodies = {position: Row.of(text).body for position, text in texts.items()}
         extra_units = {position: (len(body) + ROW_OVERHEAD) // 1024 for position, body in bodies.items()}
         use_pack = sum(extra_units.values()) > PACK_PRICE
         pack_name, pack, writes = f"{epoch}-{flush}", bytearray(), []
@@ -45,7 +52,7 @@ class Rows:
             row: dict[str, Any] = {
                 "pk": {"S": shard_id},
                 "sk": {"S": f"{position:04d}#{epoch:06d}"},
-                "format": {"N": str(FORMAT)},
+                "format": {"N": str(ROW_FORMAT)},
                 "ttl": {"N": str(ttl)},
             }
             if use_pack and extra_units[position]:
@@ -55,54 +62,72 @@ class Rows:
                 row["body"] = {"B": body}
             writes.append({"PutRequest": {"Item": row}})
         if pack:
-            self._objects.write(self._pack(shard_id, pack_name), bytes(pack))
+            self._objects.write(self._pack(_pack_name(shard_id, pack_name)), bytes(pack))
         write_all(self._client, self._table, writes, "store results")
 
     def erase(self, shard_id: str) -> int:
         """Returns how many rows there were. Their packs go with the batch's other objects."""
         return delete_partition(self._client, self._table, shard_id)
 
-    def texts(self, shard: Shard, first: int = 0) -> Iterator[bytes]:
-        """The result line of each position from `first` on that the shard's record counts as done."""
-        rows = self._committed(shard, first)
-        bodies = map(self._body, rows) if _fetches_whole_packs(shard) else read_ahead(self._body, rows, 8)
-        return map(zlib.decompress, bodies)
+    def texts(self, shard: Shard, wanted: int = -1) -> Iterator[bytes]:
+        """The result lines, by position, that the shard's record counts as done and that have a bit in `wanted`."""
+        return (zlib.decompress(row.body) for row in self._fetched(shard, wanted & shard.done))
 
-    def _committed(self, shard: Shard, first: int) -> Iterator[Found]:
-        rows = groupby(self._rows(shard, first), key=lambda pair: int(pair[0]["sk"]["S"][:4]))
-        for position in positions(shard.done >> first << first):
-            # Of several rows for one line, the last is the committed one: no later claim had the line.
-            attempts = next((list(group) for found, group in rows if found == position), None)
-            if not attempts:
-                raise RowMissing(shard, position)
-            yield attempts[-1]
+    def measured(self, shard: Shard) -> Iterator[tuple[int, Row]]:
+        """The same for a whole shard, as the size of each line and a small row to give to `opened` later."""
+        for row in self._fetched(shard, shard.done):
+            is_large = row.pack and len(row.body) > LARGEST_CARRIED
+            yield len(zlib.decompress(row.body)), Row(b"", row.pack) if is_large else Row(row.body)
 
-    def _rows(self, shard: Shard, first: int) -> Iterator[Found]:
-        packs: dict[str, bytes] = {}
-        for page in query(
+    def opened(self, rows: Sequence[Row]) -> Iterator[bytes]:
+        filled = read_ahead(self._filled, rows, LARGE_AT_ONCE) if any(row.pack for row in rows) else rows
+        return (zlib.decompress(row.body) for row in filled)
+
+    def _fetched(self, shard: Shard, wanted: int) -> Iterator[Row]:
+        rows = self._committed(shard, wanted) if wanted else []
+        if shard.tally.size >= WHOLE_PACKS_BELOW * shard.tally.lines:
+            return read_ahead(self._filled, rows, LARGE_AT_ONCE)
+        names = list({row.pack[0] for row in rows if row.pack})
+        packs = dict(zip(names, read_ahead(self._read_pack, names, 8), strict=True))
+        return (Row(packs[row.pack[0]][row.pack[1] : sum(row.pack[1:])], row.pack) if row.pack else row for row in rows)
+
+    def _committed(self, shard: Shard, wanted: int) -> list[Row]:
+        places = list(positions(wanted))
+        pages = query(
             self._client,
             TableName=self._table,
-            KeyConditionExpression="pk = :shard AND sk >= :first",
-            ExpressionAttributeValues={":shard": {"S": shard.id}, ":first": {"S": f"{first:04d}"}},
+            KeyConditionExpression="pk = :shard AND sk BETWEEN :first AND :end",
+            ExpressionAttributeValues={
+                ":shard": {"S": shard.id},
+                ":first": {"S": f"{places[0]:04d}"},
+                ":end": {"S": f"{places[-1] + 1:04d}"},
+            },
             ConsistentRead=True,
-        ):
-            names = list({row["pack"]["S"].split()[0] for row in page if "pack" in row} - packs.keys())
-            if names and _fetches_whole_packs(shard):
-                contents = read_ahead(self._objects.read, (self._pack(shard.id, name) for name in names), 8)
-                packs.update(zip(names, contents, strict=True))
-            yield from ((row, packs) for row in page)
+        )
+        # Of several rows for one line, the last is the committed one: no later claim had the line.
+        items = {int(item["sk"]["S"][:4]): item for page in pages for item in page}
+        if missing := [position for position in places if position not in items]:
+            raise RowMissing(shard, missing[0])
+        return [_row(items[position]) for position in places]
 
-    def _body(self, found: Found) -> bytes:
-        row, packs = found
-        if (written := int(row["format"]["N"])) > FORMAT:
-            raise UnknownFormat(f"A result of {row['pk']['S']}", written)
-        if "body" in row:
-            return bytes(row["body"]["B"])
-        name, *span = row["pack"]["S"].split()
-        offset, length = map(int, span)
-        if name in packs:
-            return packs[name][offset : offset + length]
-        return self._objects.read(self._pack(row["pk"]["S"], name), (offset, length))
+    def _filled(self, row: Row) -> Row:
+        return Row(self._objects.read(self._pack(row.pack[0]), row.pack[1:]), row.pack) if row.pack else row
 
-    def _pack(self, shard_id: str, name: str) -> Location:
-        return Location(self._bucket, f"batches/{shard_id}.packs/{name}")
+    def _read_pack(self, name: str) -> bytes:
+        return self._objects.read(self._pack(name))
+
+    def _pack(self, name: str) -> Location:
+        return Location(self._bucket, f"batches/{name}")
+
+
+def _pack_name(shard_id: str, flush: str) -> str:
+    return f"{shard_id}.packs/{flush}"
+
+
+def _row(item: Item) -> Row:
+    if (written := int(item["format"]["N"])) > ROW_FORMAT:
+        raise UnknownFormat(f"A result of {item['pk']['S']}", written, ROW_FORMAT)
+    if "body" in item:
+        return Row(bytes(item["body"]["B"]))
+    flush, offset, length = item["pack"]["S"].split()
+    return Row(b"", (_pack_name(item["pk"]["S"], flush), int(offset), int(length)))

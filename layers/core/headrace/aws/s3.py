@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -30,6 +31,14 @@ class Gone(LookupError):
 class Head:
     size: int
     metadata: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Version:
+    location: Location
+    size: int  # 0 for a delete marker too
+    modified: datetime
+    is_latest: bool
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,19 @@ class Objects:
         except ClientError as error:
             if code_of(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
                 raise
+
+    def versions(self, bucket: str, prefix: str) -> Iterator[Version]:
+        for page in self._client.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=prefix):
+            entries: list[Any] = [*page.get("Versions", []), *page.get("DeleteMarkers", [])]
+            for each in entries:
+                location = Location(bucket, each["Key"], each["VersionId"])
+                yield Version(location, each.get("Size", 0), each["LastModified"], each["IsLatest"])
+
+    def delete_all(self, bucket: str, prefix: str) -> None:
+        """In a bucket without versions. What S3 fails to delete is left to the bucket's rules."""
+        for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+            if keys := [each["Key"] for each in page.get("Contents", [])]:
+                self._client.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": key} for key in keys]})
 
     def download_url(self, location: Location, filename: str) -> str:
         disposition = f"attachment; filename*=UTF-8''{quote(filename, safe='')}"

@@ -58,9 +58,8 @@ async def _examine_all(stack: Stack, batch: Batch, parts: list[Part]) -> list[Fa
 
 async def _examine(stack: Stack, session: aiohttp.ClientSession, batch: Batch, part: Part) -> Fault | Wait | None:
     def fault(code: str, problem: str) -> Fault:
-        return Fault(
-            code, f"line {part.first_line}: model {quoted(part.model)} {problem}", part.first_line, "body.model"
-        )
+        cause = f"model {quoted(part.model)} {problem}"
+        return Fault.at(part.first_line, code, cause, "body.model").in_file(part.first_file)
 
     entry = await asyncio.to_thread(stack.models.entry, part.model)
     if entry is None:

@@ -1,4 +1,4 @@
-"""S3 uploads: an object in the input bucket becomes a batch."""
+"""S3 uploads: an object in the input bucket, or a folder of them, becomes a batch."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ from urllib.parse import unquote_plus
 
 from headrace.aws.stack import Stack
 from headrace.batches.create import Options, new_batch, open_batch
+from headrace.batches.folders import folder_of, is_hidden
 from headrace.batches.lenient_options import LENIENT, closest, unknown_fields, with_lenient
 from headrace.batches.progress import batch_json, describe
 from headrace.domain.batches import window_seconds
@@ -26,7 +27,8 @@ def receive(stack: Stack, record: Mapping[str, Any]) -> None:
     """Handle one record of an S3 notification. The batch's id derives from it, so a repeat is harmless."""
     written = record["s3"]["object"]
     source = Location(record["s3"]["bucket"]["name"], unquote_plus(written["key"]), written.get("versionId"))
-    if _is_hidden(source.key):
+    folder = folder_of(source.key)
+    if is_hidden(source.key) and not folder:
         return
     head = stack.objects.head(source)
     if head is None:
@@ -39,13 +41,14 @@ def receive(stack: Stack, record: Mapping[str, Any]) -> None:
         return  # a repeated event must not bring an erased batch back
     owner, owner_faults = _owner_of(source.key)
     options, option_faults = _options_in(stack, owner, head.metadata)
-    prefix = f"{source.key}/{batch_id}"
+    key = folder or source.key
+    prefix = f"{key}/{batch_id}"
     options = replace(
         options,
-        metadata={"source": f"s3://{source.bucket}/{source.key}"},
+        metadata={"source": f"s3://{source.bucket}/{key}"},
         output_prefix=prefix if len(prefix.encode()) <= LONGEST_PREFIX else None,
     )
-    now, name = stack.now(), source.key.rpartition("/")[2]
+    now, name = stack.now(), key.rpartition("/")[2]
     expires_at = int(now) + stack.settings.retention_seconds
     file = File(derived_id("file-", *identity), owner, name, "batch", head.size, source, now, expires_at)
     batch = new_batch(stack, batch_id, stack.state.create(file), options)
@@ -65,11 +68,6 @@ def receive(stack: Stack, record: Mapping[str, Any]) -> None:
     content = describe(stack, batch).model_dump_json(indent=2).encode()
     stack.objects.write_if_absent(batch_json(stack, batch), content, "application/json")
     logger.info("Batch opened", owner=owner)
-
-
-def _is_hidden(key: str) -> bool:
-    """Folder markers, and Hadoop's convention: `_SUCCESS`, `.part.crc`, and all that is in `_temporary/`."""
-    return key.endswith("/") or any(name.startswith(("_", ".")) and name.strip(".") for name in key.split("/"))
 
 
 def _owner_of(key: str) -> tuple[str, list[Fault]]:

@@ -16,7 +16,8 @@ def run_step(stack: Stack, event: Mapping[str, Any], step: Callable[[Batch], Out
     batch = stack.state.get(Batch.at(event["batch_id"]))
     outcome = step(batch) if batch and batch.run == event["run"] else DONE
     logger.info("Step taken", step=event.get("step", "split"), again=outcome.again)
-    return asdict(outcome)
+    # The state machine asks whether there are branches by asking whether the field is there.
+    return {name: value for name, value in asdict(outcome).items() if name != "branches" or value}
 
 
 def change_batch(stack: Stack, batch: Batch, transition: Callable[[Batch], object]) -> Batch:

@@ -17,9 +17,10 @@ from headrace.domain.errors import NotFound
 from headrace.domain.faults import Fault, quoted
 from headrace.domain.files import Location
 from headrace.domain.line_options import LineOptions
-from headrace.domain.plans import Plan
+from headrace.domain.plans import Part, Plan
 from headrace.domain.records import Key, Listing, Record
 from headrace.domain.results import Tally
+from headrace.domain.stages import LongStep, Stage
 
 Status = Literal["validating", "in_progress", "finalizing", "cancelling", "completed", "expired", "cancelled", "failed"]
 Ending = Literal["completed", "expired", "cancelled"]
@@ -46,27 +47,6 @@ class ResultsGone(NotFound):
 
     def __init__(self, batch: "Batch") -> None:
         super().__init__(f"The result files of batch {batch.id} were deleted or have expired. Submit its input again.")
-
-
-@dataclass
-class Draft:
-    """How far one result file has been written."""
-
-    upload_id: str | None = None
-    parts: int = 0
-    lines: int = 0
-    size: int = 0
-
-
-@dataclass
-class Assembly:
-    """The assembler's checkpoint."""
-
-    part_size: int
-    tally: Tally  # of the rows that workers stored
-    cuts: int = 0
-    output: Draft = field(default_factory=Draft)
-    errors: Draft = field(default_factory=Draft)
 
 
 @dataclass
@@ -101,7 +81,7 @@ class Batch(Record):
     grace_from: dict[str, float] = field(default_factory=dict)  # the models that have yet to pass a check
     waiting_for: str | None = None
     ending: Ending | None = None
-    assembly: Assembly | None = None
+    stage: Stage | None = None
     warned: list[str] = field(default_factory=list)
 
     tally: Tally = field(default_factory=Tally)
@@ -138,6 +118,13 @@ class Batch(Record):
     @property
     def started(self) -> bool:
         return "in_progress" in self.times
+
+    @property
+    def long_step(self) -> LongStep | None:
+        """The one that it is in, or waiting for."""
+        if self.status == "validating" and self.split_at is None:
+            return "split"
+        return "assemble" if self.ending and not self.ended else None
 
     @property
     def models(self) -> list[str]:
@@ -177,14 +164,24 @@ class Batch(Record):
         if self.status == "validating" and self.plan is None:
             self.plan = plan
 
-    def save_plan(self, plan: Plan, endpoint: str | None) -> None:
-        if self.status == "validating" and self.split_at is None and self.plan and plan.cuts > self.plan.cuts:
-            self.plan, self.endpoint = plan, endpoint
+    def save_stage(self, stage: Stage) -> None:
+        """Stages only go forward, and a task is done once anyone has done it."""
+        if stage.step != self.long_step:
+            return
+        saved = self.stage
+        if saved is None or saved.step != stage.step or saved.number < stage.number:
+            self.stage = stage
+        elif (saved.number, saved.work) == (stage.number, stage.work):
+            saved.left = sorted(set(saved.left).intersection(stage.left))
+
+    def expect(self, parts: list[Part]) -> None:
+        """Say how many lines each model has, before they are in shards."""
+        if self.long_step == "split" and self.plan:
+            self.plan.parts = parts
 
     def finish_plan(self, plan: Plan, endpoint: str | None, now: float) -> None:
-        if self.status == "validating" and self.split_at is None:
-            self.plan, self.endpoint, self.split_at = plan, endpoint, now
-            self.plan.catalog = {}
+        if self.long_step == "split":
+            self.plan, self.endpoint, self.split_at, self.stage = plan, endpoint, now, None
             self.grace_from = dict.fromkeys(self.models, now)
 
     def await_models(self, grace_from: dict[str, float], reason: str) -> None:
@@ -217,15 +214,9 @@ class Batch(Record):
         elif self.status not in ("cancelling", "cancelled"):
             raise CannotCancel(self)
 
-    def save_assembly(self, assembly: Assembly, after_cuts: int) -> None:
-        """Of two passes that began at the same checkpoint, only the first to save goes on."""
-        if not self.ended and (self.assembly.cuts if self.assembly else 0) == after_cuts:
-            self.assembly = assembly
-
     def publish(self, tally: Tally, output_file_id: str | None, error_file_id: str | None, now: float) -> None:
         if self.ending and not self.ended:
             self.tally, self.output_file_id, self.error_file_id = tally, output_file_id, error_file_id
-            self.assembly = None
             self._move(self.ending, now)
 
     def give_up(self, fault: Fault, tally: Tally, now: float) -> None:
@@ -257,4 +248,4 @@ class Batch(Record):
     def _move(self, status: Status, now: float) -> None:
         # Times are taken on different machines, and must still be in order.
         self.times[status] = max(int(now), int(self.created_at), *self.times.values())
-        self.status, self.waiting_for = status, None
+        self.status, self.waiting_for, self.stage = status, None, None

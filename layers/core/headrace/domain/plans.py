@@ -1,9 +1,11 @@
-"""How a file was cut into shards, and how to put its lines back in order."""
+"""A batch's plan: its lines in shards, in the order of sending, and in cuts, in the order of the input."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from typing import NamedTuple
 
 from headrace.domain.faults import Fault
+from headrace.domain.shards import shard_id
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,14 @@ class Part:
     first_line: int
     shards: int = 0
     lines: int = 0
+    first_file: str | None = None  # of a folder: the one that `first_line` is in
 
 
 @dataclass
 class Plan:
-    """How far a file has been cut. It is the splitter's checkpoint, and afterwards the batch's contents."""
+    """A batch's contents, in counts."""
 
-    # The registry as the first pass saw it. With it, every pass cuts at the same places, so two that overlap
-    # write the same objects.
-    catalog: dict[str, Offer]
-    position: Position = field(default_factory=Position)
+    catalog: dict[str, Offer]  # the registry when splitting began, so that a task that runs twice judges alike
     cuts: int = 0
     parts: list[Part] = field(default_factory=list)
     skipped: int = 0
@@ -47,12 +47,19 @@ class Plan:
         return self.skipped + sum(part.lines for part in self.parts)
 
 
+class Request(NamedTuple):
+    number: int  # of its line. In a folder, the numbers run on from file to file
+    custom_id: str
+    body: bytes
+
+
 @dataclass(frozen=True)
 class ShardLines:
-    """A shard's object in S3."""
+    """A shard's object in S3. Workers of any release read it right: the earliest only ignore `order`."""
 
-    cut: int
-    lines: list[tuple[int, str, bytes]]  # line number, custom_id, body
+    cut: int  # for its result ids: see `Cut.named`
+    lines: list[Request]  # by position, which is input order
+    order: list[tuple[int, int]] = field(default_factory=list)  # of sending: position, and characters shared
 
 
 @dataclass(frozen=True)
@@ -63,18 +70,37 @@ class Skipped:
     raw: bytes
 
 
-@dataclass(frozen=True)
-class Cut:
-    """A cut's object in S3: all that resuming and assembling need, without the bodies."""
+class Placed(NamedTuple):
+    """A request, and where in the shards it went."""
 
     number: int
-    shards: dict[str, list[tuple[int, str]]]  # shard id -> line number and custom_id, by position
-    skipped: list[Skipped]
-    shards_before: list[int]  # for each part that has begun by then
+    custom_id: str
+    part: int
+    shard: int
+    position: int
 
-    def is_beyond(self, opened: list[int]) -> bool:
-        """Whether no worker has come this far, given how many shards of each part are opened."""
-        return all(before >= count for before, count in zip_longest(self.shards_before, opened, fillvalue=0))
+    def shard_id(self, batch_id: str) -> str:
+        return shard_id(batch_id, self.part, self.shard)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A cut's object in S3: up to 1,000 consecutive lines of the input, without their bodies."""
+
+    number: int
+    lines: list[Placed]
+    skipped: list[Skipped]
+    owns_shards: bool = False  # in format 1 each shard held lines of one cut, and the only copy of their bodies
+
+    @property
+    def named(self) -> int:
+        """The cut that its result ids name. Where shards mix cuts that is 0, and `cut_of` finds the true one."""
+        return self.number if self.owns_shards else 0
+
+
+def cut_of(starts: list[int], named: int, line: int) -> int:
+    """The cut of a result id. `starts` has each cut's first line number, or nothing for a batch in format 1."""
+    return max(named, bisect_right(starts, line) - 1)
 
 
 @dataclass(frozen=True, slots=True)

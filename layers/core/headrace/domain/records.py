@@ -8,7 +8,7 @@ again, so every transition must be harmless to repeat.
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-FORMAT = 1  # of result rows and of the stack's own objects; migrations.py has each kind of record's
+FORMAT = 2  # of the stack's own objects; migrations.py has each kind of record's
 
 
 class UnreadableRecord(Exception):

@@ -17,11 +17,17 @@ def bits(positions: Iterable[int]) -> int:
 
 
 def positions(lines: int) -> Iterator[int]:
-    return (position for position in range(lines.bit_length()) if lines >> position & 1)
+    return (position for position, bit in enumerate(reversed(f"{lines:b}")) if bit == "1")
 
 
 def shard_id(batch_id: str, part: int, number: int) -> str:
     return f"{batch_id}/shards/{part}-{number}"
+
+
+def place_of_shard(name: str) -> tuple[int, int]:
+    """The part and number in a shard's id."""
+    part, number = name.rpartition("/")[2].split("-")
+    return int(part), int(number)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +74,10 @@ class Shard(Record):
     @property
     def finished(self) -> bool:
         return self.done.bit_count() == self.size
+
+    def resize(self, size: int) -> None:
+        if not self.epoch:
+            self.size = size
 
     def free_lines(self, now: float) -> int:
         if self.sealed:

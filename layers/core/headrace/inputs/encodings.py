@@ -14,7 +14,7 @@ from headrace.domain.faults import Fault, Unreadable
 
 PIECE = 256 * 1024
 _GZIP = b"\x1f\x8b"
-_HEAD = 512  # reaches a tar archive's signature
+HEAD = 512  # reaches a tar archive's signature
 
 _UNPACK = "Unpack it and send the JSONL file itself, plain or gzipped."
 _EXPORT = 'Export it as JSONL; in pandas, to_json(path, orient="records", lines=True).'
@@ -40,8 +40,8 @@ def peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
     rest, taken, head = iter(chunks), [], b""
     for chunk in rest:
         taken.append(chunk)
-        head += chunk[: _HEAD - len(head)]
-        if len(head) == _HEAD:
+        head += chunk[: HEAD - len(head)]
+        if len(head) == HEAD:
             break
     return head, chain(taken, rest)
 

@@ -55,6 +55,11 @@ class Reader:
         return bounded(self._open_at(offset), self._max_bytes, size=offset)
 
 
+def lines_of(text: bytes, before: int) -> list[tuple[int, bytes]]:
+    """What a reader yielded between two positions, from the text between them and the first one's line."""
+    return [(number, line) for number, line, _ in _spans([text], Position(before))]
+
+
 def _blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """The text regrouped into whole lines. A line that is too long already comes at once, unfinished."""
     pending = bytearray()

@@ -12,12 +12,23 @@ from headrace.inputs.lines import BadLine, Line, bad_line, decode, endpoint_of
 from headrace.inputs.taken_ids import TakenIds
 
 LONGEST_NAME = 200
+NO_REQUESTS = Fault("empty_file", "The file has no requests. Write one JSON object a line.")
 
 
 @dataclass(frozen=True)
 class Limits:
     max_bytes: int = 20 * 10**9
     max_requests: int = 20_000_000
+
+
+def too_many(number: int, most: int) -> Fault:
+    return Fault.at(number, "limit_exceeded", f"the file has over {most:,} requests. Split it into several batches.")
+
+
+def repeated_id(number: int, custom_id: str, first: int, other_file: str | None = None) -> Fault:
+    place = f"line {first} of {quoted(other_file)}" if other_file else f"line {first}"
+    cause = f"custom_id {quoted(custom_id)} is on {place} too. Give each request its own."
+    return Fault.at(number, "duplicate_custom_id", cause, "custom_id")
 
 
 def first_endpoint(lines: Iterable[tuple[int, bytes]], options: LineOptions) -> str | None:
@@ -52,22 +63,15 @@ class Validator:
         self._ids = TakenIds()
         self._suggest = lru_cache(maxsize=1024)(self._suggestion)
 
-    def remember(self, number: int, custom_id: str | None) -> None:
-        """Replays a line that an earlier pass has judged."""
-        self.requests += 1
-        if custom_id is not None:
-            self._ids.take(custom_id, number)
-
     def check(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Line | BadLine]:
         """Pulls no line ahead of what it has yielded, so that its reader's position is right at every yield."""
         for number, text in lines:
             if self.requests >= self._limits.max_requests:
-                cause = f"the file has over {self._limits.max_requests:,} requests. Split it into several batches."
-                raise Unreadable(Fault.at(number, "limit_exceeded", cause))
+                raise Unreadable(too_many(number, self._limits.max_requests))
             self.requests += 1
             yield self._judge(number, text)
         if not self.requests:
-            raise Unreadable(Fault("empty_file", "The file has no requests. Write one JSON object a line."))
+            raise Unreadable(NO_REQUESTS)
 
     def _judge(self, number: int, text: bytes) -> Line | BadLine:
         line, named = decode(number, text, self.endpoint, self._options)
@@ -75,8 +79,7 @@ class Validator:
         if line.custom_id is not None and (first := self._ids.take(line.custom_id, number)) is not None:
             if isinstance(line, BadLine):
                 return bad_line(text, number, None, line.fault)
-            cause = f"custom_id {quoted(line.custom_id)} is on line {first} too. Give each request its own."
-            return bad_line(text, number, None, Fault.at(number, "duplicate_custom_id", cause, "custom_id"))
+            return bad_line(text, number, None, repeated_id(number, line.custom_id, first))
         if isinstance(line, Line) and (fault := self._model_fault(line)):
             return bad_line(text, number, line.custom_id, fault)
         return line
