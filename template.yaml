@@ -18,9 +18,9 @@ Parameters:
     Description: Which of your own SageMaker endpoints the stack may invoke, as a lower-case name with * wildcards.
   VllmImage:
     Type: String
-    Default: vllm:server-sagemaker-cuda-v2.3
-    AllowedPattern: "[a-z0-9._/-]+:[A-Za-z0-9._-]+"
-    Description: The image that serves managed models, as repository:tag in this region's ECR.
+    Default: ""
+    AllowedPattern: "([a-z0-9._/-]+:[A-Za-z0-9._-]+)?"
+    Description: The image that serves managed models, as repository:tag in this region's ECR. Empty follows the release.
   VllmImageAccount:
     Type: String
     Default: "763104351884"
@@ -29,7 +29,9 @@ Parameters:
   InferenceAmiVersion:
     Type: String
     Default: al2023-ami-sagemaker-inference-gpu-4-1
-    Description: The host image, whose driver must suit the image's CUDA. Leave empty for SageMaker's choice.
+    Description: >-
+      The host image, whose driver must suit the image's CUDA. The default goes only to the families that take it.
+      Leave empty for SageMaker's choice.
   RetentionDays:
     Type: Number
     Default: 30
@@ -84,6 +86,8 @@ Rules:
 
 Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  # An update reuses a parameter's last value, so release 0.1's default counts as no choice too.
+  HasOwnImage: !Not [!Or [!Equals [!Ref VllmImage, ""], !Equals [!Ref VllmImage, "vllm:server-sagemaker-cuda-v2.3"]]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
 Globals:
@@ -110,7 +114,9 @@ Globals:
         MODEL_MACHINE_ARN: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-model
         ENDPOINT_PREFIX: !GetAtt EndpointPrefix.Value
         ENDPOINT_ROLE_ARN: !GetAtt EndpointRole.Arn
-        VLLM_IMAGE: !Sub ${VllmImageAccount}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}/${VllmImage}
+        VLLM_IMAGE: !Sub
+          - ${VllmImageAccount}.dkr.ecr.${AWS::Region}.${AWS::URLSuffix}/${Image}
+          - Image: !If [HasOwnImage, !Ref VllmImage, "vllm:server-sagemaker-cuda-v2.7"]
         INFERENCE_AMI: !Ref InferenceAmiVersion
         LOG_GROUP: !Ref LogGroup
         RETENTION_DAYS: !Ref RetentionDays
@@ -513,7 +519,7 @@ Resources:
   SweeperFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Repairs lost wake-ups and dead executions, tears down idle endpoints, and reports backlogs and stalls
+      Description: Repairs lost wake-ups and dead executions, scales managed endpoints, and reports backlogs and stalls
       CodeUri: functions/sweeper
       Events:
         EveryMinute:
@@ -544,7 +550,7 @@ Resources:
                 - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-batch:*
                 - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-model:*
             - Effect: Allow
-              Action: sagemaker:DescribeEndpoint
+              Action: [sagemaker:DescribeEndpoint, sagemaker:UpdateEndpointWeightsAndCapacities]
               Resource: !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${EndpointPrefix.Value}*
             - Effect: Allow
               Action: states:SendTaskSuccess
@@ -665,7 +671,7 @@ Resources:
                 Action: [ecr:BatchCheckLayerAvailability, ecr:BatchGetImage, ecr:GetDownloadUrlForLayer]
                 Resource: !Sub
                   - arn:${AWS::Partition}:ecr:${AWS::Region}:${VllmImageAccount}:repository/${Repository}
-                  - Repository: !Select [0, !Split [":", !Ref VllmImage]]
+                  - Repository: !If [HasOwnImage, !Select [0, !Split [":", !Ref VllmImage]], vllm]
               - Effect: Allow
                 Action: [ecr:GetAuthorizationToken, cloudwatch:PutMetricData]  # neither takes a resource
                 Resource: "*"
@@ -698,6 +704,9 @@ Resources:
                 - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint-config/${EndpointPrefix.Value}*
                 - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${EndpointPrefix.Value}*
             - Effect: Allow
+              Action: [logs:CreateLogGroup, logs:PutRetentionPolicy]
+              Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws/sagemaker/Endpoints/${EndpointPrefix.Value}*
+            - Effect: Allow
               Action: iam:PassRole
               Resource: !GetAtt EndpointRole.Arn
               Condition: {StringEquals: {iam:PassedToService: sagemaker.amazonaws.com}}
@@ -719,6 +728,7 @@ Resources:
     DependsOn: DeployerCarriesOnPolicy
     Properties:
       ServiceToken: !GetAtt DeployerFunction.Arn
+      ServiceTimeout: 1800  # a deployer that cannot start would otherwise hold the stack for an hour
 
   # State machines
 

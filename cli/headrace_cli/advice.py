@@ -25,7 +25,7 @@ def next_steps(batch: Batch, causes: Iterable[Cause]) -> list[str]:
         return []
     lines: Counter[str] = Counter()
     for cause in causes:
-        lines[_REMEDIES[cause.remedy]] += cause.count
+        lines[_remedy(cause)] += cause.count
     retry, limit = f"headrace batches retry {batch.id}", LIMIT_OF.get(batch.endpoint, "max_tokens")
     steps = [
         f"Failed lines ({count:,}) {remedy.format(retry=retry, limit=limit)}" for remedy, count in lines.most_common()
@@ -33,3 +33,9 @@ def next_steps(batch: Batch, causes: Iterable[Cause]) -> list[str]:
     if count := batch.truncated_requests:
         steps.append(f"Truncated answers ({count:,}) need a higher token limit: {retry} --truncated --set {limit}=N")
     return steps
+
+
+def _remedy(cause: Cause) -> str:
+    if "--tool-call-parser" in cause.message:
+        return "can be retried once the server has a tool parser; for a managed model, set deploy.tool_parser."
+    return _REMEDIES[cause.remedy]

@@ -13,6 +13,14 @@ def test_the_first_release_sees_only_settings_that_it_can_read(stack):
     assert stack.models.usable("chat") == MODEL
 
 
+def test_the_first_release_sees_a_managed_model_as_one_instance_of_its_first_type(stack):
+    later = {"instance_type": ["ml.g6e.xlarge", "ml.g5.xlarge"], "max_instances": 4, "tool_parser": "hermes"}
+    stack.models.put(model := Model(name="chat", deploy={"source": "org/model"} | later), 5)
+    deploy = {"source": "org/model", "instance_type": "ml.g6e.xlarge"}
+    assert stack.registry.need(Registration.at("chat")).definition == {"name": "chat", "deploy": deploy}
+    assert stack.models.usable("chat") == model
+
+
 @pytest.mark.parametrize(
     ("rewritten", "changes"),
     [({}, {}), ({"max_concurrency": 8}, {"max_concurrency": 8}), ({"url": URLS[1]}, {"url": URLS[1]})],

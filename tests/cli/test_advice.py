@@ -10,9 +10,9 @@ from headrace_cli.problems import Problem
 PLAIN = "headrace batches retry batch_1"
 
 
-def steps(*codes, **facts):
+def steps(*codes, message="", **facts):
     batch = {"id": "batch_1", "status": "completed", "endpoint": "/v1/chat/completions", "truncated_requests": 0}
-    return next_steps(SimpleNamespace(**batch | facts), [Cause(code, 2, "a", "") for code in codes])
+    return next_steps(SimpleNamespace(**batch | facts), [Cause(code, 2, "a", message) for code in codes])
 
 
 def test_passing_failures_share_one_plain_retry():
@@ -37,6 +37,12 @@ def test_a_failure_that_would_repeat_gets_its_own_fix_and_no_plain_retry(code, w
     [step] = steps(code)
     assert words in step
     assert not step.endswith(PLAIN)
+
+
+def test_a_server_without_a_tool_parser_is_not_blamed_on_the_lines():
+    said = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
+    [step] = steps("HTTP 400", message=said)
+    assert "deploy.tool_parser" in step
 
 
 def test_truncated_answers_get_the_limit_of_their_endpoint_once_the_batch_has_ended():

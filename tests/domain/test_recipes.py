@@ -1,8 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
+from headrace.domain.instance_types import gpus_of
 from headrace.domain.models import Deploy, Model
-from headrace.domain.recipes import endpoint_name, gpus_of
+from headrace.domain.recipes import endpoint_name
 from headrace.domain.weights import needed_files
 
 MODEL = Model(name="chat", url="http://127.0.0.1/v1")
@@ -18,6 +19,13 @@ MODEL = Model(name="chat", url="http://127.0.0.1/v1")
         ("config.json pytorch_model.bin", "tf_model.h5 flax_model.msgpack training_args.bin .gitattributes"),
         ("model.safetensors 1_Pooling/config.json 2_Dense/pytorch_model.bin", "onnx/config.json rust_model.ot"),
         ("consolidated.safetensors params.json", ""),
+        *(
+            (
+                f"config.json consolidated.safetensors params.json tokenizer.json {tokenizer}",
+                "model-00001-of-00003.safetensors model.safetensors.index.json pytorch_model.bin",
+            )
+            for tokenizer in ("tekken.json", "tokenizer.model.v3")
+        ),
         ("", "config.json model.gguf model.tar.gz"),
     ],
 )
@@ -28,6 +36,13 @@ def test_only_one_format_of_the_weights_is_needed(needed: str, others: str) -> N
 def test_gpus_follow_the_family_and_size() -> None:
     sizes = ("g5.2xlarge", "g5.12xlarge", "g5.16xlarge", "g6e.48xlarge", "p4d.24xlarge", "p5.4xlarge")
     assert [gpus_of(f"ml.{size}") for size in sizes] == [1, 4, 1, 8, 8, 1]
+
+
+def test_a_model_that_may_grow_finds_its_own_concurrency_unless_it_is_given_one():
+    deploy = {"source": "org/model", "instance_type": "ml.g5.xlarge"}
+    growing = {"name": "m", "deploy": deploy | {"max_instances": 2}}
+    models = Model(name="m", deploy=deploy), Model(**growing), Model(**growing, max_concurrency=64)
+    assert [model.max_concurrency for model in models] == [64, "auto", 64]
 
 
 def test_any_models_endpoint_name_suits_sagemaker_and_is_its_own() -> None:
@@ -41,6 +56,14 @@ def test_any_models_endpoint_name_suits_sagemaker_and_is_its_own() -> None:
     [
         {"source": "https://huggingface.co/org/model"},
         {"source": "../model"},
+        {"instance_type": []},
+        {"instance_type": ["ml.g5.xlarge", "g6.xlarge"]},
+        {"instance_type": ["ml.g5.xlarge", "ml.g5.xlarge"]},
+        {"instance_type": ["ml.g5.xlarge", "ml.g5.12xlarge"]},
+        {"instance_type": ["ml.g5.xlarge", "ml.g7e.2xlarge"]},
+        {"instance_type": [f"ml.g5.{size}xlarge" for size in ("", 2, 4, 8, 16)] + ["ml.g6.xlarge"]},
+        {"max_instances": 0},
+        {"tool_parser": "hermes --trust-remote-code"},
         {"idle_minutes": float("inf")},
         {"environment": {"HF_TOKEN": "secret"}},
         {"environment": {"SM_VLLM_SERVED_MODEL_NAME": "other"}},

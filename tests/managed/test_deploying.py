@@ -3,6 +3,7 @@ import pytest
 from headrace.aws.deployments import endpoint_of
 from headrace.aws.reads import lanes_of
 from headrace.domain.lanes import Health, Lane
+from headrace.domain.weights import needed_files
 from headrace.managed.deploy import give_up
 from headrace.models import registry
 from headrace_cli.models.listing import listing
@@ -32,7 +33,8 @@ def test_a_batch_wakes_its_model_and_waits_without_spending_its_grace(site: Site
 
 
 def test_the_endpoint_serves_the_staged_weights_under_the_served_name_on_every_gpu(site: Site) -> None:
-    site.register(instance_type="ml.g5.12xlarge", quantization="fp8", environment={"SM_VLLM_ENFORCE_EAGER": True})
+    settings = {"quantization": "fp8", "tool_parser": "hermes", "reasoning_parser": "qwen3"}
+    site.register(instance_type="ml.g5.12xlarge", environment={"SM_VLLM_ENFORCE_EAGER": True}, **settings)
     site.submit()
     site.drive()
     container = site.sagemaker.requests("CreateModel")[0]["PrimaryContainer"]
@@ -42,9 +44,69 @@ def test_the_endpoint_serves_the_staged_weights_under_the_served_name_on_every_g
         "SM_VLLM_TENSOR_PARALLEL_SIZE": "4",
         "SM_VLLM_QUANTIZATION": "fp8",
         "SM_VLLM_ENFORCE_EAGER": "true",
+        "SM_VLLM_TOOL_CALL_PARSER": "hermes",
+        "SM_VLLM_ENABLE_AUTO_TOOL_CHOICE": "true",
+        "SM_VLLM_REASONING_PARSER": "qwen3",
+        "SM_VLLM_MAX_MODEL_LEN": "auto",
+        "SM_VLLM_ENABLE_PROMPT_TOKENS_DETAILS": "true",
+        "STANDARD_AUTO_INSTALL_REQ": "false",
+        "CUSTOM_SCRIPT_FILENAME": ".none.py",
+        "HF_HUB_OFFLINE": "1",
     }
+    assert needed_files(["model.safetensors", ".none.py"]) == {"model.safetensors"}
+    assert site.sagemaker.requests("CreateModel")[0]["EnableNetworkIsolation"]
     assert container["ModelDataSource"]["S3DataSource"]["S3Uri"].startswith("s3://test-data/weights/org-model-")
     assert {call.path.split("/")[2] for call in site.server.calls} == {endpoint_of(site.stack, NAME)}
+
+
+def created(site, **deploy):
+    """The variant of the last endpoint config."""
+    site.register(**deploy)
+    site.submit()
+    site.drive()
+    return site.sagemaker.requests("CreateEndpointConfig")[-1]["ProductionVariants"][0]
+
+
+def test_the_operator_may_set_the_length_and_open_the_network(site):
+    created(site, network=True, environment={"SM_VLLM_MAX_MODEL_LEN": 4096})
+    (model,) = site.sagemaker.requests("CreateModel")
+    environment = model["PrimaryContainer"]["Environment"]
+    assert (environment["SM_VLLM_MAX_MODEL_LEN"], "HF_HUB_OFFLINE" in environment) == ("4096", False)
+    assert not model["EnableNetworkIsolation"]
+
+
+def test_the_host_image_is_left_to_sagemaker_for_a_family_that_does_not_take_it(site):
+    assert created(site)["InferenceAmiVersion"] == "al2023-ami-sagemaker-inference-gpu-4-1"
+    assert "InferenceAmiVersion" not in created(site, instance_type="ml.g7e.2xlarge")
+
+
+def test_several_types_become_pools_in_order_even_through_a_boto3_that_knows_none(site, monkeypatch):
+    variant = site.stack.endpoints._client.meta.service_model.operation_model("CreateEndpointConfig").input_shape
+    monkeypatch.delitem(variant.members["ProductionVariants"].member.members, "InstancePools")
+    sent = created(site, instance_type=["ml.g6e.xlarge", "ml.g5.2xlarge"])
+    assert sent["InstancePools"] == [
+        {"InstanceType": "ml.g6e.xlarge", "Priority": 1},
+        {"InstanceType": "ml.g5.2xlarge", "Priority": 2},
+    ]
+    assert ("InstanceType" in sent, site.deployment.state) == (False, "ready")
+
+
+def test_a_type_without_quota_is_passed_over_until_none_is_left(site):
+    types = ["ml.g6e.xlarge", "ml.g6.xlarge", "ml.g5.2xlarge"]
+    site.sagemaker.quotas = dict.fromkeys(types[:2], 0)
+    assert (created(site, instance_type=types)["InstanceType"], site.deployment.state) == ("ml.g5.2xlarge", "ready")
+    created(site, instance_type=types[:2])
+    assert ("Service Quotas" in site.deployment.failure.cause, site.sagemaker.resources) == (True, [])
+
+
+def test_an_endpoints_logs_expire_even_where_their_group_was_there_before(site):
+    logs, group = site.stack.client("logs"), f"/aws/sagemaker/Endpoints/{endpoint_of(site.stack, NAME)}"
+    logs.create_log_group(logGroupName=group)
+    created(site)
+    assert [each["retentionInDays"] for each in logs.describe_log_groups()["logGroups"]] == [30]
+    arn = ARN.replace("sagemaker", "logs") + f"log-group:{group}:log-stream:"
+    for action in ("logs:CreateLogGroup", "logs:PutRetentionPolicy"):
+        assert allows("DeployerFunction", action, arn, site.sagemaker.prefix)
 
 
 def test_two_batches_wake_one_endpoint(site: Site) -> None:

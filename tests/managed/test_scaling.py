@@ -4,13 +4,16 @@ import pytest
 
 from headrace.aws.deployments import endpoint_of, execution_name
 from headrace.aws.messaging import execution_arn
+from headrace.domain.deployments import TRY_AGAIN_AFTER
 from headrace.domain.models import Model
+from headrace.domain.recipes import Recipe
 from headrace.managed.autoscale import tend_deployment
 from headrace.managed.deploy import advance
 from headrace.models import registry
 from headrace.models.registry import apply_models
 from headrace_cli.models import managed
 from headrace_cli.models.listing import listing
+from tests.support.model_server import SERVED_NAME
 from tests.support.sagemaker import Refusal
 from tests.support.site import NAME, Site
 
@@ -87,7 +90,8 @@ def test_an_endpoint_made_by_a_step_that_was_given_up_for_dead_is_removed(site: 
 
 def test_changed_settings_replace_the_endpoint_of_a_running_batch(site: Site) -> None:
     site.bring_up()
-    site.register(idle_minutes=5)
+    address = site.register().address  # a lane that sees another checks the model again before it sends more
+    assert site.register(idle_minutes=5, max_instances=2).address == address
     site.sweep()
     assert site.deployment.state == "ready"
     site.register(instance_type="ml.g6e.2xlarge")
@@ -96,6 +100,46 @@ def test_changed_settings_replace_the_endpoint_of_a_running_batch(site: Site) ->
     variants = [each["ProductionVariants"][0] for each in site.sagemaker.requests("CreateEndpointConfig")]
     assert [variant["InstanceType"] for variant in variants] == ["ml.g5.2xlarge", "ml.g6e.2xlarge"]
     assert (site.deployment.state, len(site.sagemaker.resources)) == ("ready", 3)
+
+
+def test_an_upgrade_leaves_a_live_endpoint_alone(site):
+    site.bring_up()
+    environment = {
+        "SM_VLLM_MODEL": "/opt/ml/model",
+        "SM_VLLM_SERVED_MODEL_NAME": SERVED_NAME,
+        "SM_VLLM_TENSOR_PARALLEL_SIZE": "1",
+    }
+    as_released = Recipe(site.deployment.recipe.weights, "ml.g5.2xlarge", environment)
+    site.stack.state.change(site.deployment.key, lambda it: setattr(it, "recipe", as_released))
+    site.sweep()
+    assert (site.deployment.state, site.deployment.generation) == ("ready", 1)
+
+
+def fail_a_replacement(site):
+    batch = site.bring_up()
+    site.sagemaker.starts_as, site.sagemaker.failure_reason = "Failed", "No capacity"
+    site.register(instance_type="ml.g6e.2xlarge")
+    site.sweep()
+    site.drive()
+    return batch
+
+
+def test_a_failed_replacement_is_tried_again_after_a_while(site):
+    batch = fail_a_replacement(site)
+    site.sagemaker.starts_as = "InService"
+    site.sweep(TRY_AGAIN_AFTER + 1)
+    site.drive()
+    assert (site.deployment.state, site.stack.state.need(batch.key).status) == ("ready", "in_progress")
+
+
+def test_a_replacement_that_keeps_failing_fails_its_batches_with_the_cause(site):
+    batch = fail_a_replacement(site)
+    for _ in range(4):
+        site.sweep(TRY_AGAIN_AFTER + 1)
+        site.drive()
+    (fault,) = site.stack.state.need(batch.key).errors
+    assert (fault.code, site.deployment.generation, site.sagemaker.resources) == ("model_unavailable", 4, [])
+    assert "in 3 tries. The endpoint did not start: No capacity" in fault.message
 
 
 def test_a_new_batch_is_not_answered_by_the_old_weights(site: Site) -> None:

@@ -2,6 +2,7 @@ import json
 from collections.abc import Iterator
 from random import Random
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import typer
@@ -53,6 +54,27 @@ def test_an_interrupted_file_resumes_after_its_last_part(site: Site, hub: HubSer
     hub.ends_at, hub.downloads = None, []
     assert staged(site, staging.stage(site.stack, SOURCE).prefix) == NEEDED
     assert [offset for name, offset in hub.downloads if name == "model.safetensors"] == [PART]
+
+
+def test_a_resumed_file_is_checked_even_if_the_first_check_is_interrupted(site, hub):
+    hub.files, hub.ends_at, hub.damages = {"model.safetensors": NEEDED["model.safetensors"]}, PART + 500, True
+    with pytest.raises(Problem):
+        staging.stage(site.stack, SOURCE)
+    hub.ends_at, hub.damages = None, False
+    with patch.object(site.stack.objects, "stream", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        staging.stage(site.stack, SOURCE)
+    with pytest.raises(Problem, match=r"model\.safetensors .* damaged"):
+        staging.stage(site.stack, SOURCE)
+    assert site.stack.registry.get(Weights.at(SOURCE)) is None
+    assert staged(site, staging.stage(site.stack, SOURCE).prefix) == hub.files
+
+
+def test_a_copy_that_is_no_longer_the_chosen_one_is_deleted(site, hub):
+    hub.files = {"model.safetensors": b"weights"}
+    staging.stage(site.stack, SOURCE)
+    mistral = {"consolidated.safetensors": b"weights", "params.json": b"{}", "tekken.json": b"{}"}
+    hub.files |= mistral
+    assert staged(site, staging.stage(site.stack, SOURCE).prefix) == mistral
 
 
 def test_nothing_is_kept_of_a_damaged_file(site: Site, hub: HubServer) -> None:

@@ -79,7 +79,7 @@ def _deploy(session: boto3.Session) -> dict[str, Any]:
         "model_machine_arn": model_machine["stateMachineArn"],
         "endpoint_prefix": "hr-0a1b2c3d-",
         "endpoint_role_arn": "arn:aws:iam::123456789012:role/test-endpoint",
-        "vllm_image": f"123456789012.dkr.ecr.us-east-1.amazonaws.com/{parameters['VllmImage']['Default']}",
+        "vllm_image": "123456789012.dkr.ecr.us-east-1.amazonaws.com/vllm:test",
         "inference_ami": parameters["InferenceAmiVersion"]["Default"],
         "log_group": "test-logs",
         "retention_days": parameters["RetentionDays"]["Default"],

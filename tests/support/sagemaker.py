@@ -1,6 +1,6 @@
 """SageMaker's control plane on loopback: moto's, with the slow states and refusals that moto lacks.
 
-Every call is held against botocore's service model, patterns and enums included, and against the deployer's policy
+Every call is held against botocore's service model, patterns and enums included, and against its caller's policy
 in template.yaml. One that fails either is refused, and fails the test when the `with` block ends.
 """
 
@@ -23,6 +23,7 @@ from headrace_cli.local.project import project_root
 from tests.support.loopback import Handler, Service
 
 ARN = "arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:"
+RESIZE = "UpdateEndpointWeightsAndCapacities"
 _KINDS = {"ModelName": "model", "EndpointConfigName": "endpoint-config", "EndpointName": "endpoint"}
 
 
@@ -41,6 +42,8 @@ class SageMaker(Service):
         self.refusals: dict[str, Refusal] = {}  # by operation
         self.calls: list[tuple[str, dict[str, Any]]] = []
         self.statuses: dict[str, str] = {}
+        self.quotas: dict[str, int] = {}  # by instance type; the others have no limit
+        self.instances = self.desired = 1
         self.moto = SageMakerModelBackend("us-east-1", "123456789012")
         self._violations: list[str] = []
         self._lock = threading.Lock()
@@ -56,8 +59,9 @@ class SageMaker(Service):
     def requests(self, operation: str) -> list[dict[str, Any]]:
         return [request for name, request in self.calls if name == operation]
 
-    def settle(self, status: str = "InService") -> None:
+    def settle(self, status: str = "InService", *, has_capacity: bool = True) -> None:
         with self._lock:
+            self.instances = self.desired = self.desired if has_capacity else self.instances
             for name in list(self.moto.endpoints):
                 if self.statuses[name] == "Deleting":
                     self.moto.delete_endpoint(name)
@@ -81,8 +85,16 @@ class SageMaker(Service):
     def _denials(self, operation: str, request: dict[str, Any]) -> Iterator[str]:
         for field in _KINDS.keys() & request.keys():
             arn = f"{ARN}{_KINDS[field]}/{request[field].lower()}"
-            if not allows("DeployerFunction", f"sagemaker:{operation}", arn, self.prefix):
-                yield f"the deployer may not {operation} on {arn}"
+            caller = "SweeperFunction" if operation == RESIZE else "DeployerFunction"
+            if not allows(caller, f"sagemaker:{operation}", arn, self.prefix):
+                yield f"{caller} may not {operation} on {arn}"
+
+    def _check_quota(self, instances: int) -> None:
+        variant = self.requests("CreateEndpointConfig")[-1]["ProductionVariants"][0]
+        for each in (pool["InstanceType"] for pool in variant.get("InstancePools", [variant])):
+            if instances > (quota := self.quotas.get(each, instances)):
+                message = f"The account-level service limit '{each} for endpoint usage' is {quota} Instances"
+                raise Refusal(message, "ResourceLimitExceeded")
 
     def _do(self, operation: str, request: dict[str, Any]) -> dict[str, Any] | None:
         moto = self.moto
@@ -98,15 +110,25 @@ class SageMaker(Service):
             case "CreateModel":
                 moto.create_model(name, request["ExecutionRoleArn"], request["PrimaryContainer"], None, None, None)
             case "CreateEndpointConfig":
+                variants = [each | each.get("InstancePools", [{}])[0] for each in request["ProductionVariants"]]
                 with mock.patch.object(FakeEndpointConfig, "validate_instance_type"):  # its list is years old
-                    moto.create_endpoint_config(name, request["ProductionVariants"], {}, {}, [], "")
+                    moto.create_endpoint_config(name, variants, {}, {}, [], "")  # and it knows no pools
+            case "UpdateEndpointWeightsAndCapacities":
+                self._check_quota(desired := request["DesiredWeightsAndCapacities"][0]["DesiredInstanceCount"])
+                self.statuses[name], self.desired = "Updating", desired
             case "CreateEndpoint":
+                self._check_quota(1)
+                self.instances = self.desired = 1
                 moto.create_endpoint(name, request["EndpointConfigName"], [])
                 self.statuses[name] = self.starts_as
             case "DescribeEndpoint":
                 moto.describe_endpoint(name)
-                return {"EndpointStatus": self.statuses[name], "FailureReason": self.failure_reason}
-            case "DeleteEndpoint" if name in moto.endpoints and self.statuses[name] == "Creating":
+                return {
+                    "EndpointStatus": self.statuses[name],
+                    "FailureReason": self.failure_reason,
+                    "ProductionVariants": [{"VariantName": "main", "CurrentInstanceCount": self.instances}],
+                }
+            case "DeleteEndpoint" if name in moto.endpoints and self.statuses[name] in ("Creating", "Updating"):
                 raise Refusal(f'Cannot update in-progress endpoint "{name}".')
             case "DeleteEndpoint" if name in moto.endpoints and self.deletes_slowly:
                 self.statuses[name] = "Deleting"
@@ -157,6 +179,8 @@ def _service() -> Any:
 def _misfits(shape: Shape, value: Any, place: str) -> Iterator[str]:
     """botocore itself checks only names, types and lower bounds before it sends."""
     rules = shape.metadata
+    if shape.type_name == "boolean":
+        return
     size = value if isinstance(value, int | float) else len(value)
     if shape.type_name != "structure" and not rules.get("min", size) <= size <= rules.get("max", size):
         yield f"{place} is out of bounds"

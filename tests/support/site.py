@@ -54,7 +54,7 @@ class Site:
         line = json.dumps({"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body}).encode()
         location = Location(INPUT_BUCKET, fresh_id("in_"))
         self.stack.objects.write(location, line)
-        file = SimpleNamespace(id="file-1", owner="default", location=location, size=len(line))
+        file = SimpleNamespace(id="file-1", owner="default", filename="in.jsonl", location=location, size=len(line))
         batch = open_batch(self.stack, new_batch(self.stack, fresh_id("batch_"), file, Options()))
         split(self.stack, batch, self.clock.now + 60)
         return self.await_models(batch)

@@ -39,7 +39,7 @@ def _row(stack: Stack, entry: ModelEntry | None, deployment: Deployment, problem
 
 
 def deployment_json(stack: Stack, deployment: Deployment) -> Json:
-    failure = deployment.failure
+    failure, capacity, is_ready = deployment.failure, deployment.capacity, deployment.state == "ready"
     return {
         "model": deployment.model,
         "state": "failed" if failure and deployment.state == "down" else deployment.state,
@@ -49,7 +49,10 @@ def deployment_json(stack: Stack, deployment: Deployment) -> Json:
         "cause": failure and failure.cause,
         "snag": deployment.snag,
         "removed_because": deployment.removed_because,
-        "idle_since": deployment.idle_since if deployment.state == "ready" else None,
+        "idle_since": deployment.idle_since if is_ready else None,
+        "instances": capacity.instances if is_ready else 0,
+        "instances_asked": capacity.asked if is_ready else 0,
+        "held_back": capacity.ceiling.reason if is_ready and capacity.ceiling else None,
     }
 
 
@@ -72,14 +75,18 @@ def print_listing(rows: list[Json]) -> None:
             print(f"\n{printable(row['name'])} has settings that this release does not know: {printable(unknown)}.")
         if row["deactivated"]:
             print(f"\n{printable(row['name'])} is deactivated: {printable(row['deactivated'])}")
-        if (view := row["deployment"]) and view["stages"]:
+        if (view := row["deployment"]) and view["held_back"]:
+            print(f"\n{printable(row['name'])} gets no more instances for now. {printable(view['held_back'])}")
+        if view and view["stages"]:
             print(f"\nThe last deployment of {printable(row['name'])}:")
             print_table(("STAGE", "BEGAN", "TOOK", "OUTCOME"), [_stage_row(stage, view) for stage in view["stages"]])
 
 
 def _place(row: Json) -> str | None:
     if deploy := row.get("deploy"):
-        return f"{deploy['source']} on {deploy['instance_type']}"
+        types, running = deploy["instance_type"], row["deployment"]["instances"]
+        count = f"{running} of up to {deploy['max_instances']} " if deploy["max_instances"] > 1 else ""
+        return f"{deploy['source']} on {count}{types if isinstance(types, str) else ' or '.join(types)}"
     return f"SageMaker endpoint {row['sagemaker_endpoint']}" if row.get("sagemaker_endpoint") else row.get("url")
 
 

@@ -26,6 +26,8 @@ def deploy(stack: Stack, name: str) -> Deployment:
     began = stack.now()
     recipe = recipe_for(settings, entry.model.upstream_name, staging.stage(stack, settings.source))
     staged = stack.now()
+    if "/v1/chat/completions" in entry.model.endpoints and "SM_VLLM_TOOL_CALL_PARSER" not in recipe.environment:
+        say(f"{name} has no tool_parser. Without one, most models refuse requests that have tools.")
 
     def ask(latest: Deployment) -> None:
         latest.try_afresh(recipe, staged)

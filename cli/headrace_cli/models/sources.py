@@ -30,6 +30,7 @@ class Damaged(Problem):
 class Source(Protocol):
     revision: str
     sizes: dict[str, int]  # of the files that are needed
+    digests: dict[str, str]  # the SHA-256 of those for which the source gives one
 
     def send(self, upload: Upload, advance: Callable[[int], None]) -> Iterator[str]:
         """Write the remaining parts, and yield the ETag of each."""
@@ -44,6 +45,7 @@ class HubSource:
         self._s3, self._hub = s3, hub
         self._files = {file.path: file for file in hub.files(repo, revision or "main")}
         self.sizes = _needed(source, {path: file.size for path, file in self._files.items()})
+        self.digests = {path: file.sha256 for path, file in self._files.items() if file.sha256}
         self.revision = next(iter(self._files.values())).revision
 
     def send(self, upload: Upload, advance: Callable[[int], None]) -> Iterator[str]:
@@ -62,7 +64,7 @@ class HubSource:
             advance(len(chunk))
             while len(pending) > upload.part_size:  # the last part waits for the digest
                 yield flush()
-        # The digest of a resumed file could be had only by downloading its first parts again.
+        # A resumed file's first parts are in S3 already, so it is checked there.
         if file.sha256 and not upload.parts and digest.hexdigest() != file.sha256:
             raise Damaged(f"{file.path} of {file.repo} arrived damaged. Try again.")
         if pending:
@@ -79,6 +81,7 @@ class BucketSource:
         pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix)
         found = {item["Key"].removeprefix(self._prefix): item for page in pages for item in page.get("Contents", [])}
         self.sizes = _needed(source, {path: item["Size"] for path, item in found.items()})
+        self.digests: dict[str, str] = {}
         self._etags = {path: found[path]["ETag"] for path in self.sizes}
         self.revision = hashlib.sha256(repr(self._etags).encode()).hexdigest()[:40]
 

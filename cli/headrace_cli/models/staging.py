@@ -1,5 +1,6 @@
 """Staging weights in the data bucket. S3 itself is the checkpoint: whole files, and the parts of unfinished ones."""
 
+import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 PART_SIZE = 32 << 20
 FILES_AT_ONCE = 4
 LINE_SECONDS = 15
+UNCHECKED = ".unchecked"  # an empty object beside a resumed file, until that has been read back
 
 
 class _Stopped(Exception):
@@ -41,13 +43,18 @@ def stage(stack: Stack, source: str) -> Weights:
 
 def stage_from(stack: Stack, name: str, source: Source) -> Weights:
     weights = Weights(name, source.revision, sum(source.sizes.values()))
-    held = _sizes_under(stack, weights.prefix)
-    missing = {path: size for path, size in source.sizes.items() if held.get(weights.prefix + path) != size}
+    held = _staged(stack, weights)
+    missing = {path: size for path, size in source.sizes.items() if held.get(path) != size}
     if missing:
         say(f"Staging {counted(len(missing), 'file')} of {name} ({sum(missing.values()) / 1e6:,.0f} MB)")
         _copy_all(stack, source, weights, missing)
     else:
         say(f"The weights of {name} are staged already")
+    # Every instance downloads the whole prefix, so a copy that an earlier release chose must not stay.
+    for path in _staged(stack, weights).keys() - source.sizes.keys():
+        if (resumed := path.removesuffix(UNCHECKED)) in source.sizes:
+            _read_back(stack, source, weights, resumed)
+        _delete(stack, weights.prefix + path)
     return stack.registry.upsert(weights, lambda latest: latest.restage(weights.revision, weights.size))
 
 
@@ -67,7 +74,25 @@ def discard_unused(stack: Stack, source: str | None = None) -> None:
             stack.registry.delete(weights.key)
         for key in _sizes_under(stack, weights.folder):
             if weights.source not in named or key.startswith(weights.superseded):
-                stack.client("s3").delete_object(Bucket=stack.settings.data_bucket, Key=key)
+                _delete(stack, key)
+
+
+def _delete(stack: Stack, key: str) -> None:
+    stack.client("s3").delete_object(Bucket=stack.settings.data_bucket, Key=key)
+
+
+def _staged(stack: Stack, weights: Weights) -> dict[str, int]:
+    return {key.removeprefix(weights.prefix): size for key, size in _sizes_under(stack, weights.prefix).items()}
+
+
+def _read_back(stack: Stack, source: Source, weights: Weights, path: str) -> None:
+    say(f"Checking {path}, whose transfer was resumed")
+    target, digest = Location(stack.settings.data_bucket, weights.prefix + path), hashlib.sha256()
+    for chunk in stack.objects.stream(target, source.sizes[path], 0):
+        digest.update(chunk)
+    if digest.hexdigest() != source.digests[path]:
+        _delete(stack, target.key)
+        raise Damaged(f"{path} of {weights.source} arrived damaged. Try again.")
 
 
 def _sizes_under(stack: Stack, prefix: str) -> dict[str, int]:
@@ -105,6 +130,8 @@ def _copy(stack: Stack, source: Source, weights: Weights, path: str, advance: Ca
     upload_id = upload_id or s3.create_multipart_upload(Bucket=target.bucket, Key=target.key)["UploadId"]
     part_size = max(PART_SIZE, size // 9000)  # S3 takes 10,000 parts
     advance(sum(part.size for part in parts))
+    if parts and path in source.digests:
+        stack.objects.write(Location(target.bucket, target.key + UNCHECKED), b"")
     upload = Upload(path, {"Bucket": target.bucket, "Key": target.key, "UploadId": upload_id}, part_size, len(parts))
     try:
         for etag in source.send(upload, advance):

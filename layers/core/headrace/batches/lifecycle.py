@@ -72,10 +72,14 @@ def give_up(stack: Stack, batch: Batch, cause: str) -> Outcome:
         f"Headrace itself failed while the batch was {batch.status}: {cause.rstrip('.')}. Stored results can "
         "still be read, and the rest retried. The operator will find more in the logs, under this batch's id."
     )
-    fault, tally = Fault("internal_error", message), live_tally(stack, batch, stored_backlogs(stack, batch))
+    fail(stack, batch, Fault("internal_error", message))
+    return DONE
+
+
+def fail(stack: Stack, batch: Batch, fault: Fault) -> None:
+    tally = live_tally(stack, batch, stored_backlogs(stack, batch))
     batch = change_batch(stack, batch, lambda latest: latest.give_up(fault, tally, stack.now()))
     stack.batch_machine.resume(batch.token)
-    return DONE
 
 
 def cause_of(error: Mapping[str, str]) -> str:

@@ -16,6 +16,7 @@ from headrace.batches.create import start_execution
 from headrace.batches.erase import finish_erasures
 from headrace.batches.lifecycle import is_wait_over
 from headrace.batches.listing import tag_earlier_batches
+from headrace.batches.managed_work import tend_managed_model
 from headrace.batches.metering import count_usage
 from headrace.batches.progress import Survey, backlog_tally
 from headrace.batches.wake_workers import wake_for_spare_shards
@@ -25,7 +26,6 @@ from headrace.domain.deployments import Deployment
 from headrace.domain.owners import Roster
 from headrace.domain.records import Key, UnreadableRecord
 from headrace.domain.registrations import ModelEntry
-from headrace.managed.autoscale import tend_deployment
 from headrace.telemetry import emit, logger
 
 ABANDONED_AFTER = 300  # a roster entry whose batch was never stored
@@ -45,7 +45,7 @@ def sweep(stack: Stack) -> None:
     }
     chores |= {batch.id: partial(_tend_batch, stack, batch, alive, survey) for batch in batches}
     deployments = _deployments(stack, entries, unreadable.__setitem__)
-    chores |= {f"deployment {each.model}": partial(tend_deployment, stack, each, batches) for each in deployments}
+    chores |= {f"deployment {each.model}": partial(tend_managed_model, stack, each, batches) for each in deployments}
     chores["rosters"] = partial(_tidy_rosters, stack, {*unreadable, *(batch.key for batch in batches)})
     chores["tags"] = partial(tag_earlier_batches, stack, stack.now() + CHORE_SECONDS)
     chores["erasures"] = partial(finish_erasures, stack, stack.now() + CHORE_SECONDS)

@@ -11,6 +11,7 @@ by the one write of this record.
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Self
 
+from headrace.domain.capacity import Capacity
 from headrace.domain.recipes import Recipe
 from headrace.domain.records import Key, Record
 
@@ -26,6 +27,8 @@ DOING: dict[StageName, str] = {
 }
 LONGEST_DEPLOY = 2 * 3600  # SageMaker's own limits on the download and the start come first
 CHECK_ROUNDS = 3
+TRIES = 3  # to replace an endpoint under running batches
+TRY_AGAIN_AFTER = 900
 CHANGED = "its settings or weights changed"
 
 
@@ -59,6 +62,8 @@ class Deployment(Record):
     ready_at: float = 0
     idle_since: float | None = None
     failure: Failure | None = None
+    failures: int = 0  # in a row, of one recipe
+    capacity: Capacity = field(default_factory=Capacity)
     removed_because: str | None = None
     snag: str | None = None  # why the removal is not getting on
 
@@ -78,6 +83,14 @@ class Deployment(Record):
     def stage(self) -> StageName | None:
         return self.stages[-1].name if self.is_moving else None
 
+    @property
+    def start_up(self) -> float:
+        """The seconds that its first instance took."""
+        return sum(stage.ended_at - stage.began_at for stage in self.stages if stage.name == "start" and stage.ended_at)
+
+    def is_hopeless(self, recipe: Recipe) -> bool:
+        return self.has_failed(recipe, 0) and self.failures >= TRIES
+
     def has_failed(self, recipe: Recipe, since: float) -> bool:
         return self.failure is not None and self.failure.recipe == recipe and self.failure.at >= since
 
@@ -85,6 +98,8 @@ class Deployment(Record):
         """For someone who has wanted it from `since` on. Whoever has seen it fail does not get another try."""
         if self.has_failed(recipe, since):
             return
+        if self.failure and self.failure.recipe != recipe:
+            self.failures = 0
         self.idle_since, self.failure = None, None
         if self.state == "down":
             self.run += 1
@@ -95,12 +110,16 @@ class Deployment(Record):
 
     def try_afresh(self, recipe: Recipe, now: float) -> None:
         """For the operator, whose clock need not agree with the stack's."""
-        self.failure = None
+        self.failure, self.failures = None, 0
         self.wake(recipe, now, now)
 
     def note_staging(self, began_at: float, ended_at: float) -> None:
         if self.state == "deploying" and self.stages[0].name != "weights":
             self.stages.insert(0, Stage("weights", began_at, ended_at))
+
+    def note_capacity(self, capacity: Capacity) -> None:
+        if self.state == "ready":
+            self.capacity = capacity
 
     def note_use(self) -> None:
         self.idle_since = None
@@ -121,7 +140,7 @@ class Deployment(Record):
     def pass_check(self, now: float) -> None:
         if self.stage == "check":
             self.stages[-1].ended_at = now
-            self.state, self.ready_at = "ready", now
+            self.state, self.ready_at, self.failures = "ready", now, 0
 
     def fail_check(self, number: int, cause: str, now: float) -> None:
         if self.stage == "check":
@@ -132,6 +151,7 @@ class Deployment(Record):
     def fail(self, cause: str, now: float) -> None:
         if self.state == "deploying":
             self.stages[-1].failed, self.failure = True, Failure(cause, now, self.recipe)
+            self.failures += 1
             self.tear_down("its deployment failed", now)
 
     def tear_down(self, reason: str, now: float) -> None:
@@ -152,6 +172,7 @@ class Deployment(Record):
             self.snag = cause
             if self.next:
                 self.failure, self.next = Failure(cause, now, self.next), None
+                self.failures += 1
 
     def clear_snag(self) -> None:
         self.snag = None
@@ -176,6 +197,7 @@ class Deployment(Record):
     def _deploy(self, recipe: Recipe, now: float) -> None:
         self.state, self.generation, self.recipe, self.next = "deploying", self.generation + 1, recipe, None
         self.stages, self.rounds, self.idle_since, self.removed_because = [Stage("create", now)], 0, None, None
+        self.capacity = Capacity()
 
     def _begin(self, name: StageName, now: float) -> None:
         if self.stages[-1].ended_at is None:

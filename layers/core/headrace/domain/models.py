@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from headrace.domain.instance_types import gpus_of, host_image_of
 from headrace.domain.prices import Price
 
 Endpoint = Literal[
@@ -39,11 +40,13 @@ LANE_WIDTH = 256  # calls in flight in one worker; Lambda allows 1,024 descripto
 AUTO_LANE_WIDTH = 768  # wider, since a limit is easier to find in one place
 AUTO_LANES = 16  # at most; they open as the limit grows
 MOST_REPLICAS = 64
+MOST_INSTANCE_TYPES = 5
 LARGEST_CA = 32 << 10  # workers read it with the model, again and again
 LONGEST_REQUEST = 720
 LONGEST_SAGEMAKER_REQUEST = 480
 
 SageMakerName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9](-*[a-zA-Z0-9])*$", max_length=63)]
+EngineChoice = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,63}$")]
 VariableName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$", max_length=200)]
 # YAML makes numbers, booleans and maps of what a server wants as text, and JSON is how it wants them.
 _AS_TEXT = BeforeValidator(lambda value: value if isinstance(value, str | None) else _as_text(value))
@@ -70,8 +73,12 @@ class Deploy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     source: str = Field(max_length=900)
-    instance_type: str = Field(pattern=r"^ml\.[a-z0-9.-]+$")
-    quantization: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")
+    instance_type: str | list[str]  # in order of preference
+    max_instances: int = Field(default=1, ge=1, le=MOST_REPLICAS)
+    quantization: EngineChoice | None = None
+    tool_parser: EngineChoice | None = None
+    reasoning_parser: EngineChoice | None = None
+    network: bool = False
     idle_minutes: float = Field(default=15, gt=0, allow_inf_nan=False)
     environment: dict[VariableName, VariableValue] = Field(default={}, max_length=90)  # SageMaker takes 100
 
@@ -82,12 +89,31 @@ class Deploy(BaseModel):
             raise ValueError("must look like Qwen/Qwen2.5-7B-Instruct, perhaps with @REVISION, or s3://bucket/folder")
         return source
 
+    @field_validator("instance_type")
+    @classmethod
+    def _are_alike(cls, given: str | list[str]) -> str | list[str]:
+        types = [given] if isinstance(given, str) else given
+        if not all(re.fullmatch(r"ml\.[a-z0-9.-]+", each) for each in types):
+            raise ValueError("must look like ml.g5.2xlarge")
+        if not 1 <= len(set(types)) == len(types) <= MOST_INSTANCE_TYPES:
+            raise ValueError(f"must list from 1 to {MOST_INSTANCE_TYPES} different types")
+        for other in types[1:]:
+            if gpus_of(other) != gpus_of(types[0]):
+                raise ValueError(f"{types[0]} and {other} differ in their number of GPUs; list types that are alike")
+            if host_image_of(other) != host_image_of(types[0]):
+                raise ValueError(f"{types[0]} and {other} need different host images; list types that are alike")
+        return given
+
     @field_validator("environment")
     @classmethod
     def _leaves_the_wiring_alone(cls, environment: dict[str, str]) -> dict[str, str]:
         if taken := sorted(environment.keys() & _RESERVED.keys()):
             raise ValueError(f"cannot set {taken[0]}: {_RESERVED[taken[0]]}")
         return environment
+
+    @property
+    def instance_types(self) -> list[str]:
+        return [self.instance_type] if isinstance(self.instance_type, str) else self.instance_type
 
 
 class Model(BaseModel):
@@ -146,6 +172,16 @@ class Model(BaseModel):
         if taken := sorted(fields.keys() & {"model", "stream"}):
             raise ValueError(f"cannot set {taken[0]}, which Headrace sets itself; remove it")
         return fields
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follows_its_instances(cls, given: Any) -> Any:
+        """A fixed cap that suits one instance would leave the others idle."""
+        if isinstance(given, dict) and "max_concurrency" not in given:
+            with suppress(ValidationError):  # which the field itself reports
+                if given.get("deploy") and Deploy.model_validate(given["deploy"]).max_instances > 1:
+                    return given | {"max_concurrency": "auto"}
+        return given
 
     @model_validator(mode="after")
     def _is_served_in_one_place(self) -> Self:
@@ -214,7 +250,8 @@ class Model(BaseModel):
     @property
     def address(self) -> str:
         """A digest of where calls go. A check vouches only for the address that it was made at."""
-        where = (self.url, self.sagemaker_endpoint, self.inference_component, self.deploy, self.upstream_name)
+        deploy = self.deploy and self.deploy.model_dump(exclude={"idle_minutes", "max_instances"})
+        where = (self.url, self.sagemaker_endpoint, self.inference_component, deploy, self.upstream_name)
         return hashlib.sha256(repr(where).encode()).hexdigest()[:12]
 
 

@@ -1,46 +1,59 @@
 """What a managed model's endpoint is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from headrace.domain.instance_types import gpus_of
 from headrace.domain.models import Deploy, slug
 from headrace.domain.weights import Weights
 
-_ONE_TWO_FOUR_EIGHT = {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8}
-_ONE_FOUR_EIGHT = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
-# A larger size need not have more GPUs: a 16xlarge of the G families has one.
-_GPUS = {
-    **dict.fromkeys(("g4dn", "g5", "g6", "g6e"), _ONE_FOUR_EIGHT),
-    **dict.fromkeys(("g7", "g7e"), _ONE_TWO_FOUR_EIGHT),
-    **{family: {"24xlarge": 8} for family in ("p4d", "p4de")},
-    **{family: {"48xlarge": 8} for family in ("p5", "p5e", "p5en", "p6-b200", "p6-b300")},
-    "p6e-gb200": {"36xlarge": 4},
+# AWS's image turns each SM_VLLM_A_B into vLLM's --a-b.
+_DEFAULTS = {
+    "SM_VLLM_MAX_MODEL_LEN": "auto",  # or vLLM exits where one request of the full context does not fit the GPU
+    "SM_VLLM_ENABLE_PROMPT_TOKENS_DETAILS": "true",  # cached tokens
+    # The image would install the repository's requirements.txt and import its model.py. The second has no switch,
+    # but no name that begins with a dot is ever staged.
+    "STANDARD_AUTO_INSTALL_REQ": "false",
+    "CUSTOM_SCRIPT_FILENAME": ".none.py",
 }
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """An endpoint whose recipe is not its model's present one is replaced."""
+    """An endpoint whose recipe is not its model's present one is replaced.
+
+    So it holds only what follows from the model's settings. A release's own defaults are added when an endpoint is
+    created, and an upgrade replaces none.
+    """
 
     weights: str  # a prefix in the data bucket
     instance_type: str
     environment: dict[str, str]
+    fallback_types: list[str] = field(default_factory=list)
+    network: bool = False
+
+    @property
+    def instance_types(self) -> list[str]:
+        return [self.instance_type, *self.fallback_types]
+
+    @property
+    def full_environment(self) -> dict[str, str]:
+        offline = {} if self.network else {"HF_HUB_OFFLINE": "1"}  # or each look at the hub waits for its timeout
+        return _DEFAULTS | offline | self.environment
 
 
 def recipe_for(deploy: Deploy, served_name: str, weights: Weights) -> Recipe:
-    """AWS's image turns each SM_VLLM_A_B into vLLM's --a-b."""
-    environment = {
+    first, *fallbacks = deploy.instance_types
+    settings = {
         "SM_VLLM_MODEL": "/opt/ml/model",
         "SM_VLLM_SERVED_MODEL_NAME": served_name,  # or it answers only to the path
-        "SM_VLLM_TENSOR_PARALLEL_SIZE": str(gpus_of(deploy.instance_type)),
+        "SM_VLLM_TENSOR_PARALLEL_SIZE": str(gpus_of(first)),
+        "SM_VLLM_QUANTIZATION": deploy.quantization,
+        "SM_VLLM_TOOL_CALL_PARSER": deploy.tool_parser,
+        "SM_VLLM_ENABLE_AUTO_TOOL_CHOICE": deploy.tool_parser and "true",
+        "SM_VLLM_REASONING_PARSER": deploy.reasoning_parser,
     }
-    if deploy.quantization:
-        environment["SM_VLLM_QUANTIZATION"] = deploy.quantization
-    return Recipe(weights.prefix, deploy.instance_type, environment | deploy.environment)
-
-
-def gpus_of(instance_type: str) -> int:
-    family, _, size = instance_type.removeprefix("ml.").partition(".")
-    return _GPUS.get(family, {}).get(size, 1)
+    environment = {name: value for name, value in settings.items() if value} | deploy.environment
+    return Recipe(weights.prefix, first, environment, fallbacks, deploy.network)
 
 
 def endpoint_name(prefix: str, model_name: str) -> str:

@@ -24,6 +24,7 @@ _FIRST_SETTINGS = frozenset(
     | {"max_concurrency", "request_timeout_seconds", "startup_grace_seconds", "default_max_tokens"}
     | {"defaults", "overrides"}
 )
+_FIRST_DEPLOY_SETTINGS = frozenset({"source", "instance_type", "quantization", "idle_minutes", "environment"})
 _FIRST_ENDPOINTS = frozenset(
     {"/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/rerank", "/v1/score"}
 )
@@ -40,6 +41,10 @@ def as_first_released(settings: Json) -> Json:
     definition = {name: value for name, value in settings.items() if name in _FIRST_SETTINGS}
     if url := definition.get("url"):
         definition["url"] = (url[0] if isinstance(url, list) else url).partition("?")[0]
+    if deploy := definition.get("deploy"):
+        definition["deploy"] = {name: value for name, value in deploy.items() if name in _FIRST_DEPLOY_SETTINGS}
+        if isinstance(deploy["instance_type"], list):
+            definition["deploy"]["instance_type"] = deploy["instance_type"][0]
     if definition.get("max_concurrency") == "auto":
         del definition["max_concurrency"]
     if endpoints := [endpoint for endpoint in definition.pop("endpoints", []) if endpoint in _FIRST_ENDPOINTS]:

@@ -15,6 +15,8 @@ _UNUSED = re.compile(
     r"(^|/)\.|^(onnx|openvino|coreml|metal|original|runs|checkpoint-[0-9]+)/"
     r"|(^|/)(training_args|optimizer|scheduler|scaler)\.(bin|pt)$"
 )
+_MISTRAL_LAYOUT = (r"consolidated[^/]*\.safetensors", r"params\.json", r"tekken\.json|tokenizer\.model\.v[^/]*")
+_HUB_WEIGHTS = re.compile(r"model[^/]*\.safetensors(\.index\.json)?")
 
 
 @dataclass
@@ -57,8 +59,10 @@ class Weights(Record):
 def needed_files(paths: Iterable[str]) -> set[str]:
     """Without the copies in other formats, which often triple a repository. Empty if vLLM could load nothing."""
     files = [PurePosixPath(path) for path in paths if not _UNUSED.search(path)]
-    if any(str(file) in ("model.safetensors", "model.safetensors.index.json") for file in files):
-        # Mistral's repositories hold the same weights again, in its own layout.
+    # Mistral's repositories hold the weights twice. vLLM picks Mistral's tokenizer only beside Mistral's layout.
+    if all(any(re.fullmatch(sign, str(file)) for file in files) for sign in _MISTRAL_LAYOUT):
+        files = [file for file in files if not _HUB_WEIGHTS.fullmatch(str(file))]
+    elif any(str(file) in ("model.safetensors", "model.safetensors.index.json") for file in files):
         files = [file for file in files if not file.name.startswith("consolidated") and str(file) != "params.json"]
     present = {(file.parent, file.suffix) for file in files}
     best = {folder: kind for kind in reversed(LOADABLE) for folder, suffix in present if suffix == kind}

@@ -4,7 +4,7 @@ from headrace.aws.deployments import endpoint_of, execution_name, recipe_of, ste
 from headrace.aws.reads import lanes_of, stored_backlogs
 from headrace.aws.stack import Stack
 from headrace.domain.batches import Batch
-from headrace.domain.deployments import CHANGED, Deployment
+from headrace.domain.deployments import CHANGED, TRY_AGAIN_AFTER, Deployment
 from headrace.domain.registrations import ModelEntry
 from headrace.telemetry import logger
 
@@ -23,6 +23,8 @@ def tend_deployment(stack: Stack, deployment: Deployment, batches: list[Batch]) 
     if running and (recipe := recipe_of(stack, entry.model)):
         # A batch that is still validating wakes the model itself, once its file has passed.
         since = max(batch.times["in_progress"] for batch in running)
+        if not deployment.is_hopeless(recipe):
+            since = max(since, int(now) - TRY_AGAIN_AFTER)
         steer(stack, name, lambda latest: latest.wake(recipe, since, now))
     elif deployment.state == "ready":
         is_probed = any(share.until > now for lane in lanes_of(stack, entry.model) for share in lane.shares.values())

@@ -1,15 +1,19 @@
 """The steps of a managed model's state machine. Each reads the record, and takes it one stage further."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.deployments import endpoint_of, steer
 from headrace.aws.sagemaker import Refused
 from headrace.aws.stack import Stack
 from headrace.domain.deployments import LONGEST_DEPLOY, Deployment
 from headrace.domain.outcomes import Outcome
 from headrace.telemetry import logger
+
+LOG_DAYS = 30  # as for the stack's own log group
 
 Step = Callable[[Stack, Deployment], Deployment]
 
@@ -70,8 +74,10 @@ def is_overdue(stack: Stack, deployment: Deployment) -> bool:
 
 def _create(stack: Stack, deployment: Deployment) -> Deployment:
     assert deployment.recipe
+    name = endpoint_of(stack, deployment.model)
+    _limit_log_retention(stack, _log_group_of(name))
     try:
-        stack.endpoints.create(endpoint_of(stack, deployment.model), deployment.recipe)
+        stack.endpoints.create(name, deployment.recipe)
     finally:
         # Stopping an execution does not stop its function, so a successor may have cleaned up too early.
         if stack.state.need(deployment.key).run != deployment.run:
@@ -79,9 +85,24 @@ def _create(stack: Stack, deployment: Deployment) -> Deployment:
     return change_deployment(stack, deployment, lambda latest: latest.move_on("create", "start", stack.now()))
 
 
+def _log_group_of(endpoint: str) -> str:
+    return f"/aws/sagemaker/Endpoints/{endpoint}"
+
+
+def _limit_log_retention(stack: Stack, group: str) -> None:
+    """The group that SageMaker would make keeps its events for ever."""
+    logs = stack.client("logs")
+    try:
+        with suppress(logs.exceptions.ResourceAlreadyExistsException):
+            logs.create_log_group(logGroupName=group)
+        logs.put_retention_policy(logGroupName=group, retentionInDays=LOG_DAYS)
+    except AWS_ERRORS as error:  # no reason to keep a batch from its model
+        logger.warning("An endpoint's logs will not expire", group=group, cause=str(error))
+
+
 def _await_service(stack: Stack, deployment: Deployment) -> Deployment:
     name = endpoint_of(stack, deployment.model)
-    status, logs = stack.endpoints.status(name), f"Its log group is /aws/sagemaker/Endpoints/{name}."
+    status, logs = stack.endpoints.status(name), f"Its log group is {_log_group_of(name)}."
     if status is None or status.name == "Deleting":
         return give_up(stack, deployment, "The endpoint was deleted while it was starting.")
     if status.name == "InService":

@@ -12,7 +12,7 @@ from headrace.aws.sagemaker import Refused
 from headrace.aws.stack import Stack
 from headrace.telemetry import logger
 
-PATIENCE = 50 * 60  # CloudFormation waits an hour for its answer
+PATIENCE = 25 * 60  # within the resource's ServiceTimeout
 POLL_SECONDS = 10.0
 
 
@@ -27,7 +27,7 @@ def serve_cloudformation(stack: Stack, event: Mapping[str, Any], function_arn: s
             return
         if left:
             failure = f"SageMaker has not yet let go of {', '.join(left)}. Delete the stack again later."
-    except Exception as error:  # noqa: BLE001 - left without an answer, the stack would hang for an hour
+    except Exception as error:  # noqa: BLE001 - left without an answer, the stack would hang until that timeout
         logger.exception("The stack's endpoints could not be removed")
         failure = f"The stack's endpoints could not be removed: {error}"
     _answer(event, failure)
