@@ -8,6 +8,7 @@ import stat
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ import boto3
 import psutil
 import pytest
 from botocore.exceptions import ClientError
+from openai import AuthenticationError
 
 from tests.support.local import Local
 
@@ -85,6 +87,12 @@ def test_bytes_that_are_not_text_pass_through_the_api(local: Local) -> None:
     assert local.client.files.content(file.id).content == content
 
 
+def test_calls_beyond_ten_wait_for_a_process(local):
+    with ThreadPoolExecutor(30) as pool:
+        assert len(list(pool.map(lambda _: local.client.models.list(), range(30)))) == 30
+    assert len(local.functions("Api")) <= 10
+
+
 def test_the_aws_command_reaches_it(local: Local) -> None:
     assert local.info["input_bucket"] in local.aws("s3", "ls")
 
@@ -142,12 +150,21 @@ def test_it_carries_on_with_other_parameters_and_another_port(tmp_path: Path) ->
         soon(lambda: local.client.batches.list().data)
 
 
-def test_a_dead_emulator_ends_serve_and_its_functions(tmp_path: Path) -> None:
+def test_a_dead_emulator_ends_serve_and_its_functions_and_loses_no_change_to_the_registry(tmp_path, capfd):
     with Local(tmp_path) as local:
-        local.client.batches.list()
+        revoked = local.cli("keys", "create", "--owner", "ann")
+        local.restart()
+        local.boto3("secretsmanager").create_secret(Name="kept", SecretString="made-up")
+        local.cli("keys", "revoke", revoked["id"])
+        local.client.files.create(file=("in.jsonl", b"{}\n"), purpose="batch")
         emulator, *functions = local.children()
         emulator.kill()
         assert local.process.wait(30) == 1
         soon(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in functions))
+        assert "crashed" not in capfd.readouterr().err
         local.restart()
-        local.client.batches.list()
+        assert "Batches, files and usage are as they were at" in capfd.readouterr().err
+        assert local.client.files.list().data == []
+        assert local.boto3("secretsmanager").get_secret_value(SecretId="kept")["SecretString"] == "made-up"
+        with pytest.raises(AuthenticationError):
+            local.openai(revoked["key"]).batches.list()

@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -25,11 +26,28 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from ministack import app
 from ministack.core import iam_actions, iam_evaluator, lambda_runtime, persistence
-from ministack.services import apigateway_v1, dynamodb, eventbridge, lambda_svc, s3, scheduler, sqs, stepfunctions
+from ministack.services import (
+    apigateway_v1,
+    cloudformation,
+    dynamodb,
+    eventbridge,
+    lambda_svc,
+    s3,
+    scheduler,
+    secretsmanager,
+    sqs,
+    stepfunctions,
+)
+
+from headrace_cli.local import REGISTRY
 
 Original = Callable[..., Any]
 
+PROCESSES = 10  # of one function, at about 60 MB each
+SETTLED_SECONDS = 5  # a worker that has run for this long holds a lane
+
 _functions_may_run = threading.Event()
+_stack_changed = threading.Event()
 _task_token: ContextVar[str | None] = ContextVar("task_token", default=None)
 _wants_range: ContextVar[bool] = ContextVar("wants_range", default=False)
 
@@ -125,13 +143,15 @@ def repair_queues() -> None:
         return action.removesuffix("Batch") if service == "sqs" and action else action
 
     # The poller stops at five invocations. AWS adds more while they stay busy; all at once, the cold starts
-    # for a long queue would swamp a laptop.
+    # for a long queue would swamp a laptop. Workers that hold lanes are beyond PROCESSES, or a lane would stand empty.
     @around(lambda_svc, "_sqs_esm_concurrency")
     def scale_up(original: Original, mapping: dict[str, Any], function: Any, config: Any, queue: Any) -> Any:
         workers = lambda_runtime._workers.get(lambda_runtime._worker_key(config["FunctionName"], config, "$LATEST"), [])
-        busy = sum(w.in_use and time.time() - max(w.last_used, w._start_time or time.time()) > 0.5 for w in workers)
+        ages = [time.time() - max(w.last_used, w._start_time or time.time()) for w in workers if w.in_use]
+        busy, settled = sum(age > 0.5 for age in ages), sum(age > SETTLED_SECONDS for age in ages)
         most = int((mapping.get("ScalingConfig") or {}).get("MaximumConcurrency") or 1000)
-        return original({"ScalingConfig": {"MaximumConcurrency": min(busy + 4, most)}}, function, config, queue)
+        allowed = min(busy + 4, settled + PROCESSES, most)
+        return original({"ScalingConfig": {"MaximumConcurrency": allowed}}, function, config, queue)
 
     # The poller looks a queue up under the present port, and so misses one that was made under another.
     @around(sqs, "_queue_url")
@@ -187,6 +207,67 @@ def repair_functions(log: Path) -> None:
         return result
 
 
+def limit_processes() -> None:
+    # Each call that finds its function busy would start a process. Here it waits instead.
+    places: dict[str, threading.Semaphore] = {}
+
+    @around(lambda_svc, "_execute_function_warm")
+    def wait_for_a_place(original: Original, function: dict[str, Any], event: Any, *rest: Any) -> Any:
+        if isinstance(event, dict) and event.keys() & {"Records", "ResponseURL"}:  # a queue's poller has its own limit
+            return original(function, event, *rest)
+        with places.setdefault(function["config"]["FunctionName"], threading.Semaphore(PROCESSES)):
+            _functions_may_run.wait()  # the place may be that of a process which the stop has ended
+            return original(function, event, *rest)
+
+
+def keep_the_registry() -> None:
+    """State is saved only at a stop, as a large one takes long. But a crash must not bring a revoked key back."""
+
+    @around(dynamodb, "handle_request")
+    async def save_registry(original: Original, method: str, path: str, headers: Any, body: bytes, query: Any) -> Any:
+        reply = await original(method, path, headers, body, query)
+        if _is_a_write(headers) and b"RegistryTable" in body:
+            _save_registry()
+        return reply
+
+    @around(secretsmanager, "handle_request")
+    async def save_secrets(original: Original, method: str, path: str, headers: Any, *rest: Any) -> Any:
+        reply = await original(method, path, headers, *rest)
+        if _is_a_write(headers):
+            persistence.save_state("secretsmanager", secretsmanager.get_state())
+        return reply
+
+    # The registry is of no use without its stack.
+    @around(cloudformation, "handle_request")
+    def note_deploy(original: Original, method: str, path: str, headers: Any, body: bytes, query: Any) -> Any:
+        if body.startswith((b"Action=CreateStack&", b"Action=UpdateStack&")):
+            _stack_changed.set()
+        return original(method, path, headers, body, query)
+
+    @around(dynamodb, "_restore_state")
+    def restore_registry(original: Original, saved: Any) -> None:
+        original(saved)
+        if (items := persistence.load_state(REGISTRY)) is not None:
+            _registry_table()["items"] = defaultdict(dict, items)
+
+
+def _is_a_write(headers: dict[str, str]) -> bool:
+    action = headers.get("x-amz-target", "").rpartition(".")[2]
+    return _functions_may_run.is_set() and not action.startswith(("Get", "BatchGet", "Query", "Scan", "Describe"))
+
+
+def _registry_table() -> Any:
+    return next(table for table in dynamodb._tables.all_values() if "RegistryTable" in table["TableName"])
+
+
+def _save_registry() -> None:
+    persistence.save_state(REGISTRY, _registry_table()["items"])
+
+
+def _save_everything() -> None:
+    persistence.save_all(app._build_persistence_save_dict())
+
+
 def speed_up() -> None:
     # Each invocation that logs nothing waits 50 ms for a log line.
     @around(lambda_runtime.Worker, "_drain_stderr_bounded")
@@ -212,7 +293,8 @@ def stop() -> NoReturn:
     _functions_may_run.clear()
     _kill_functions()
     if deployed:  # a deploy that failed or was interrupted leaves the last saved state as it was
-        persistence.save_all(app._build_persistence_save_dict())
+        _save_everything()
+        Path(persistence.STATE_DIR, f"{REGISTRY}.json").unlink(missing_ok=True)
     _kill_functions()  # any that was starting
     shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
     os._exit(0)  # threads that wait for a task token or a held function would never be joined
@@ -229,6 +311,9 @@ def _kill_functions() -> None:
 def _obey_parent() -> None:
     """A line on standard input releases the functions. Its end means that the parent is done, or dead."""
     if os.read(0, 1):
+        if _stack_changed.is_set():
+            _save_everything()
+        _save_registry()
         _functions_may_run.set()
         lambda_svc._esm_wake.set()
     else:
@@ -264,6 +349,8 @@ def main(listener: str, logs: str) -> None:
     repair_state_machines()
     repair_queues()
     repair_functions(Path(logs) / "functions.log")
+    limit_processes()
+    keep_the_registry()
     speed_up()
     asyncio.run(_serve(int(listener)))
 

@@ -15,7 +15,9 @@ import boto3
 import botocore.session
 from botocore.config import Config
 
+from headrace_cli.local import REGISTRY
 from headrace_cli.problems import Problem
+from headrace_cli.terminal import local_time, say
 
 HOST = "127.0.0.1"
 REGION = "us-east-1"
@@ -60,6 +62,7 @@ def run_emulator(state: Path, listener: socket.socket, lock: IO[str]) -> Iterato
     port, log, scratch = listener.getsockname()[1], state / "logs" / "emulator.log", state / "emulator" / "tmp"
     for folder in (log.parent, scratch):
         folder.mkdir(parents=True, exist_ok=True)
+    _tell_of_a_crash(state / "emulator" / "services")
     with listener, log.open("ab") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "headrace_cli.local.emulator", str(listener.fileno()), log.parent],
@@ -78,6 +81,15 @@ def run_emulator(state: Path, listener: socket.socket, lock: IO[str]) -> Iterato
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)  # the functions of an emulator that crashed
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _tell_of_a_crash(saved: Path) -> None:
+    if (saved / f"{REGISTRY}.json").exists() and (tables := saved / "dynamodb.json").exists():
+        say(
+            "warning: the local stack crashed or was killed when it last ran. Its models, owners and keys are as "
+            f"you left them. Batches, files and usage are as they were at {local_time(tables.stat().st_mtime)}, "
+            "though later result files are still in the output bucket."
+        )
 
 
 def listen(port: int) -> socket.socket:
