@@ -44,6 +44,8 @@ format: dev  ## Fix what ruff can fix
 
 build: .venv/.sam  ## Build the functions and their layer for Lambda, into .aws-sam/build
 	PYTHON="$(abspath $(BIN)/python)" $(SAM) build
+	@test -d .aws-sam/build/CoreLayer/python/headrace/__pycache__ || echo "warning: there is no python3.13 on the PATH, so \
+	the layer is not compiled. It works, but every cold start takes seconds longer. Install Python 3.13 and build again." >&2
 
 check-artifacts: setup build .venv/.runtime  ## Run each built function on its sample event, in Lambda's runtime emulator
 	$(BIN)/python scripts/check_artifacts.py $(RUNTIME) .venv/sam

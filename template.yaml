@@ -52,8 +52,9 @@ Parameters:
     Type: Number
     Default: 900
     MinValue: 10
-    MaxValue: 900
-    Description: A worker's time limit. No request may take more than four fifths of it.
+    MaxValue: 1800
+    Description: >-
+      A worker's time limit. No request may take more than four fifths of it. More than 900 is unconfirmed on AWS.
   WorkerMemoryMb:
     Type: Number
     Default: 1024
@@ -76,6 +77,21 @@ Parameters:
     Type: String
     Default: ""
     Description: An SNS topic that the alarms notify. Optional.
+  PermissionsBoundaryArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:iam::[a-z0-9]+:policy/.+)?"
+    Description: A permissions boundary for every role of the stack. Optional.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?"
+    Description: A key of your own for the buckets and tables. Optional. Once it is set, keep it.
+  ApiRequestsPerSecond:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    Description: The API's throttle, for all callers together. 0 leaves it at the account's.
 
 Rules:
   SubnetsNeedSecurityGroups:
@@ -88,6 +104,9 @@ Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   # An update reuses a parameter's last value, so release 0.1's default counts as no choice too.
   HasOwnImage: !Not [!Or [!Equals [!Ref VllmImage, ""], !Equals [!Ref VllmImage, "vllm:server-sagemaker-cuda-v2.3"]]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  IsThrottled: !Not [!Equals [!Ref ApiRequestsPerSecond, "0"]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
 Globals:
@@ -97,6 +116,7 @@ Globals:
     MemorySize: 512
     Timeout: 60
     Layers: [!Ref CoreLayer]
+    PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
     LoggingConfig:
       LogGroup: !Ref LogGroup
     Environment:
@@ -138,7 +158,11 @@ Resources:
       PublicAccessBlockConfiguration:
         {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
       BucketEncryption:
-        ServerSideEncryptionConfiguration: [{ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}]
+        ServerSideEncryptionConfiguration:
+          - !If
+            - HasKey
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}, BucketKeyEnabled: true}
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}
       VersioningConfiguration: {Status: Enabled}  # a batch reads the version that started it
       LifecycleConfiguration:
         Rules:
@@ -159,7 +183,11 @@ Resources:
       PublicAccessBlockConfiguration:
         {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
       BucketEncryption:
-        ServerSideEncryptionConfiguration: [{ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}]
+        ServerSideEncryptionConfiguration:
+          - !If
+            - HasKey
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}, BucketKeyEnabled: true}
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}
       LifecycleConfiguration:
         Rules:
           - Id: retention
@@ -175,7 +203,11 @@ Resources:
       PublicAccessBlockConfiguration:
         {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}
       BucketEncryption:
-        ServerSideEncryptionConfiguration: [{ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}]
+        ServerSideEncryptionConfiguration:
+          - !If
+            - HasKey
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}, BucketKeyEnabled: true}
+            - {ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}
       LifecycleConfiguration:
         Rules:
           - {Id: files, Status: Enabled, Prefix: files/, ExpirationInDays: !Ref RetentionDays}
@@ -192,6 +224,7 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
+      SSESpecification: !If [HasKey, {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}, !Ref AWS::NoValue]
       AttributeDefinitions: [{AttributeName: pk, AttributeType: S}, {AttributeName: sk, AttributeType: S}]
       KeySchema: [{AttributeName: pk, KeyType: HASH}, {AttributeName: sk, KeyType: RANGE}]
       PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
@@ -202,6 +235,7 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
+      SSESpecification: !If [HasKey, {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}, !Ref AWS::NoValue]
       AttributeDefinitions:
         - {AttributeName: pk, AttributeType: S}
         - {AttributeName: sk, AttributeType: S}
@@ -221,6 +255,7 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
+      SSESpecification: !If [HasKey, {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}, !Ref AWS::NoValue]
       AttributeDefinitions: [{AttributeName: pk, AttributeType: S}, {AttributeName: sk, AttributeType: S}]
       KeySchema: [{AttributeName: pk, KeyType: HASH}, {AttributeName: sk, KeyType: RANGE}]
       TimeToLiveSpecification: {AttributeName: ttl, Enabled: true}
@@ -253,7 +288,7 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 960
+      VisibilityTimeout: 1860  # beyond the longest WorkerTimeoutSeconds
       RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 5}
 
   DeadLetterQueue:
@@ -622,6 +657,13 @@ Resources:
       OpenApiVersion: 3.0.1  # or SAM adds a second stage, named Stage
       EndpointConfiguration: {Type: REGIONAL}
       BinaryMediaTypes: ["*~1*"]
+      MethodSettings: !If
+        - IsThrottled
+        - - ResourcePath: /*
+            HttpMethod: "*"
+            ThrottlingRateLimit: !Ref ApiRequestsPerSecond
+            ThrottlingBurstLimit: !Ref ApiRequestsPerSecond
+        - !Ref AWS::NoValue
       GatewayResponses:
         REQUEST_TOO_LARGE:
           StatusCode: 413
@@ -652,6 +694,7 @@ Resources:
   EndpointRole:  # what a managed model's container runs as
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: sagemaker.amazonaws.com}, Action: sts:AssumeRole}]
@@ -726,9 +769,95 @@ Resources:
   ManagedEndpoints:  # deleting it removes them, while the deployer and both roles are still there
     Type: Custom::ManagedEndpoints
     DependsOn: DeployerCarriesOnPolicy
+    Metadata:  # DependsOn cannot name what may not exist
+      ReadsItsTableWith: !If [HasKey, !Ref UseKeyPolicy, ""]
     Properties:
       ServiceToken: !GetAtt DeployerFunction.Arn
       ServiceTimeout: 1800  # a deployer that cannot start would otherwise hold the stack for an hour
+
+  # Access
+
+  UseKeyPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasKey
+    Properties:
+      Description: For whoever reads or writes the stack's buckets and tables under KmsKeyArn
+      Roles:
+        - !Ref IntakeFunctionRole
+        - !Ref SplitterFunctionRole
+        - !Ref CheckerFunctionRole
+        - !Ref WorkerFunctionRole
+        - !Ref FinalizerFunctionRole
+        - !Ref NotifierFunctionRole
+        - !Ref SweeperFunctionRole
+        - !Ref ApiFunctionRole
+        - !Ref DeployerFunctionRole
+        - !Ref EndpointRole
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [kms:Decrypt, kms:GenerateDataKey]
+            Resource: !Ref KmsKeyArn
+            Condition:
+              StringEquals:
+                kms:ViaService: [!Sub "s3.${AWS::Region}.amazonaws.com", !Sub "dynamodb.${AWS::Region}.amazonaws.com"]
+
+  OperatorPolicy:  # attached to nobody
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: All that the operator's commands need
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: FindTheStack
+            Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+          - Sid: CheckModels
+            Effect: Allow
+            Action: [lambda:GetFunctionConfiguration, lambda:InvokeFunction]
+            Resource: !GetAtt CheckerFunction.Arn
+          - Sid: KeepRecords
+            Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
+            Resource: [!GetAtt RegistryTable.Arn, !GetAtt StateTable.Arn, !Sub "${StateTable.Arn}/index/listings"]
+          - Sid: KeepSecrets
+            Effect: Allow
+            Action:
+              - secretsmanager:CreateSecret
+              - secretsmanager:GetSecretValue
+              - secretsmanager:PutSecretValue
+              - secretsmanager:DeleteSecret
+            Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${AWS::StackName}/*
+          - Sid: WakeWorkers
+            Effect: Allow
+            Action: sqs:SendMessage
+            Resource: !GetAtt ShardQueue.Arn
+          - Sid: DeployModels
+            Effect: Allow
+            Action: states:StartExecution
+            Resource: !Ref ModelMachine
+          - Sid: StageWeights
+            Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:ListMultipartUploadParts]
+            Resource: !Sub ${DataBucket.Arn}/weights/*
+          - Sid: ListObjects
+            Effect: Allow
+            Action: [s3:ListBucket, s3:ListBucketVersions, s3:ListBucketMultipartUploads]
+            Resource: [!GetAtt InputBucket.Arn, !GetAtt OutputBucket.Arn, !GetAtt DataBucket.Arn]
+          - Sid: EraseObjects
+            Effect: Allow
+            Action: [s3:DeleteObject, s3:DeleteObjectVersion, s3:AbortMultipartUpload]
+            Resource: [!Sub "${InputBucket.Arn}/*", !Sub "${OutputBucket.Arn}/*", !Sub "${DataBucket.Arn}/*"]
+          - Sid: EraseRecords
+            Effect: Allow
+            Action: [dynamodb:Scan, dynamodb:Query, dynamodb:BatchWriteItem]
+            Resource: [!GetAtt StateTable.Arn, !GetAtt ResultsTable.Arn]
+          - Sid: CancelBatches
+            Effect: Allow
+            Action: states:SendTaskSuccess
+            Resource: "*"
 
   # State machines
 
@@ -737,6 +866,7 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-batch
       DefinitionUri: statemachine/batch.asl.yaml
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       DefinitionSubstitutions:
         Splitter: !GetAtt SplitterFunction.Arn
         Checker: !GetAtt CheckerFunction.Arn
@@ -759,6 +889,7 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-model
       DefinitionUri: statemachine/model.asl.yaml
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       DefinitionSubstitutions:
         Deployer: !GetAtt DeployerFunction.Arn
         Checker: !GetAtt CheckerFunction.Arn
@@ -867,6 +998,13 @@ Outputs:
   OutputBucket:
     Description: Results arrive here, under the input's key
     Value: !Ref OutputBucket
+  OperatorPolicy:
+    Description: Attach this to whoever runs the operator's commands
+    Value: !Ref OperatorPolicy
+  UseKeyPolicy:
+    Condition: HasKey
+    Description: Attach this to the operator too, and to whoever uses the buckets directly
+    Value: !Ref UseKeyPolicy
   LogGroup:
     Description: Every function's logs
     Value: !Ref LogGroup

@@ -12,6 +12,7 @@ import pytest
 
 from headrace.domain.batches import window_seconds
 from headrace.domain.migrations import STACK_FORMAT
+from headrace.managed import stack_cleanup
 from headrace.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -180,6 +181,23 @@ def test_buckets_are_private_and_encrypted(template):
         bucket = properties(template, name)
         assert list(bucket["PublicAccessBlockConfiguration"].values()) == [True] * 4, name
         assert bucket["BucketEncryption"]["ServerSideEncryptionConfiguration"], name
+
+
+def test_every_role_takes_the_boundary(template):
+    boundary = {"Fn::If": ["HasBoundary", {"Ref": "PermissionsBoundaryArn"}, {"Ref": "AWS::NoValue"}]}
+    for name in of_type(template, "IAM::Role"):
+        assert properties(template, name)["PermissionsBoundary"] == boundary, name
+
+
+def test_the_key_covers_every_bucket_and_table_and_every_role_that_uses_them(template):
+    for name in of_type(template, "S3::Bucket") | of_type(template, "DynamoDB::Table"):
+        assert "KmsKeyArn" in json.dumps(properties(template, name)), name
+    users = {name for name in of_type(template, "IAM::Role") if "Machine" not in name}
+    assert set(map(named, properties(template, "UseKeyPolicy")["Roles"])) == users
+
+
+def test_the_clean_up_answers_before_cloudformation_stops_waiting(template):
+    assert stack_cleanup.PATIENCE + 120 < properties(template, "ManagedEndpoints")["ServiceTimeout"] < 3600
 
 
 def test_buckets_and_tables_outlive_the_stack_and_their_replacement(template):

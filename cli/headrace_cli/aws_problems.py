@@ -23,7 +23,7 @@ def aws_problem(error: Exception) -> Problem | None:
         case exceptions.NoCredentialsError():
             return Problem("no AWS credentials were found. Set AWS_PROFILE, or source the env file of serve.", 2)
         case exceptions.NoRegionError():
-            return Problem("no AWS region is set. Set AWS_DEFAULT_REGION to the stack's region.", 2)
+            return Problem("no AWS region is set. Set AWS_REGION to the stack's region.", 2)
         case exceptions.ConnectionError() | exceptions.HTTPClientError():
             return Problem(f"{cause}. Check the network and AWS_ENDPOINT_URL; a local stack must be running.")
         case exceptions.ClientError() if error.response.get("Error", {}).get("Code") in _DENIED:

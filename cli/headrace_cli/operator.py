@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import boto3
 from botocore.exceptions import ClientError
@@ -14,14 +15,22 @@ from headrace.settings import Settings
 from headrace_cli.problems import Problem
 
 
-def stack_outputs(session: boto3.Session, name: str) -> dict[str, str]:
+def stack_parameters(stack: Stack) -> dict[str, str]:
+    given = _describe(stack.session, stack.settings.stack_name).get("Parameters", [])
+    return {each["ParameterKey"]: each.get("ParameterValue", "") for each in given}
+
+
+def _describe(session: boto3.Session, name: str) -> Any:
     try:
-        described = clients.client(session, "cloudformation").describe_stacks(StackName=name)["Stacks"][0]
+        return clients.client(session, "cloudformation").describe_stacks(StackName=name)["Stacks"][0]
     except ClientError as error:
         if clients.code_of(error) != "ValidationError":
             raise
         raise Problem(f"There is no stack {quoted(name)} in {session.region_name}. Check HEADRACE_STACK.") from error
-    outputs = {output["OutputKey"]: output["OutputValue"] for output in described.get("Outputs", [])}
+
+
+def stack_outputs(session: boto3.Session, name: str) -> dict[str, str]:
+    outputs = {output["OutputKey"]: output["OutputValue"] for output in _describe(session, name).get("Outputs", [])}
     if "CheckerFunction" not in outputs:
         raise Problem(f"Stack {quoted(name)} is not a finished Headrace stack. Check HEADRACE_STACK and the deploy.")
     return outputs
@@ -32,7 +41,7 @@ def open_stack(session: boto3.Session | None = None, name: str | None = None, *,
     name = name or os.environ.get("HEADRACE_STACK")
     if not name:
         raise Problem("HEADRACE_STACK is not set. Set it to the stack's name, or source the env file of serve.", 2)
-    session = session or boto3.Session()
+    session = session or clients.users_session()
     outputs = stack_outputs(session, name)
     if not any_format:
         _check_format(name, outputs)

@@ -63,11 +63,12 @@ def _sizes(folder: Path, prefix: str = "") -> Iterator[tuple[str, int]]:
 
 
 def _from_s3(url: str) -> Iterator[Part]:
-    import boto3
     from botocore.exceptions import ClientError
 
+    from headrace.aws.clients import users_session
+
     bucket, _, key = url.removeprefix("s3://").partition("/")
-    s3 = boto3.client("s3")
+    s3 = users_session().client("s3")
     with TemporaryDirectory(prefix="headrace-") as folder:
         copy = Path(folder, "part")
         if key and not key.endswith("/"):

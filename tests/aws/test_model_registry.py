@@ -13,6 +13,12 @@ def test_the_first_release_sees_only_settings_that_it_can_read(stack):
     assert stack.models.usable("chat") == MODEL
 
 
+def test_the_first_release_sees_no_longer_a_timeout_than_it_allows(stack):
+    stack.models.put(Model(name="chat", url=URLS[0], request_timeout_seconds=1440), 5)
+    assert stack.registry.need(Registration.at("chat")).definition["request_timeout_seconds"] == 720
+    assert stack.models.usable("chat").timeout == 1440
+
+
 def test_the_first_release_sees_a_managed_model_as_one_instance_of_its_first_type(stack):
     later = {"instance_type": ["ml.g6e.xlarge", "ml.g5.xlarge"], "max_instances": 4, "tool_parser": "hermes"}
     stack.models.put(model := Model(name="chat", deploy={"source": "org/model"} | later), 5)

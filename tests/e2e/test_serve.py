@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,12 @@ import pytest
 from botocore.exceptions import ClientError
 from openai import AuthenticationError
 
+from headrace_cli import operator
+from headrace_cli.main import main
+from headrace_cli.models import staging
+from tests.support.hub import HubServer
 from tests.support.local import Local
+from tests.support.model_server import ModelServer
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +87,33 @@ def test_a_function_is_refused_what_its_role_lacks(local: Local) -> None:
     dynamodb.close()
 
 
+def test_the_operators_policy_allows_the_operators_commands_and_no_reading_of_files(local, tmp_path, monkeypatch):
+    iam = local.boto3("iam")
+    iam.create_user(UserName="operator")
+    iam.attach_user_policy(UserName="operator", PolicyArn=local.resource("OperatorPolicy"))
+    key = iam.create_access_key(UserName="operator")["AccessKey"]
+    local.boto3("s3").put_object(Bucket=local.info["input_bucket"], Key="owners/ann/_hidden", Body=b"a prompt")
+    its_own = {"AWS_ACCESS_KEY_ID": key["AccessKeyId"], "AWS_SECRET_ACCESS_KEY": key["SecretAccessKey"]}
+    with ModelServer() as server, HubServer({"model.safetensors": b"weights"}) as hub:
+        for name, value in (local.env | its_own | {"MODEL_KEY": "made-up", "HF_ENDPOINT": hub.url}).items():
+            monkeypatch.setenv(name, value)
+        model = server.model(api_key_env="MODEL_KEY").model_dump(mode="json", exclude_unset=True)
+        (tmp_path / "models.yaml").write_text(json.dumps({"models": [model]}))
+        stack = operator.open_stack()
+        staging.stage(stack, "org/model")
+        for command in (
+            *(f"models {verb}" for verb in (f"apply {tmp_path}/models.yaml", "list", "check chat", "remove chat")),
+            *("keys create --owner ann", "keys list"),
+            *("owners set ann --requests-per-minute 5", "owners erase ann --yes"),
+        ):
+            monkeypatch.setattr(sys, "argv", ["headrace", *command.split()])
+            with pytest.raises(SystemExit) as ending:
+                main()
+            assert not ending.value.code, command
+    with pytest.raises(ClientError, match="AccessDenied"):
+        stack.client("s3").get_object(Bucket=local.info["input_bucket"], Key="any")
+
+
 def test_bytes_that_are_not_text_pass_through_the_api(local: Local) -> None:
     content = bytes(range(256)) * 100
     file = local.client.files.create(file=("in.jsonl.gz", content), purpose="batch")
@@ -88,8 +121,8 @@ def test_bytes_that_are_not_text_pass_through_the_api(local: Local) -> None:
 
 
 def test_calls_beyond_ten_wait_for_a_process(local):
-    with ThreadPoolExecutor(30) as pool:
-        assert len(list(pool.map(lambda _: local.client.models.list(), range(30)))) == 30
+    with ThreadPoolExecutor(14) as pool:
+        assert len(list(pool.map(lambda _: local.client.models.list(), range(14)))) == 14
     assert len(local.functions("Api")) <= 10
 
 
@@ -140,7 +173,7 @@ def test_it_carries_on_with_other_parameters_and_another_port(tmp_path: Path) ->
     with Local(tmp_path) as local:
         before = local.info
         local.stop()
-        local.parameters = {"RetentionDays": 9}
+        local.parameters = {"RetentionDays": 9, "WorkerTimeoutSeconds": 1800, "ApiRequestsPerSecond": 100}
         with socket.create_server(("127.0.0.1", urlsplit(before["base_url"]).port or 0)):
             local.start()
         assert local.info["base_url"] != before["base_url"]

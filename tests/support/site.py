@@ -11,6 +11,7 @@ from headrace.batches import lifecycle
 from headrace.batches.await_models import await_models
 from headrace.batches.create import Options, new_batch, open_batch
 from headrace.batches.split import split
+from headrace.batches.stages import Call
 from headrace.batches.sweep import sweep
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import Deployment
@@ -56,7 +57,7 @@ class Site:
         self.stack.objects.write(location, line)
         file = SimpleNamespace(id="file-1", owner="default", filename="in.jsonl", location=location, size=len(line))
         batch = open_batch(self.stack, new_batch(self.stack, fresh_id("batch_"), file, Options()))
-        split(self.stack, batch, self.clock.now + 60)
+        split(self.stack, batch, Call(self.clock.now + 60))
         return self.await_models(batch)
 
     def await_models(self, batch: Batch) -> Batch:

@@ -22,10 +22,13 @@ def apply(
     """Add or update the models that a file names, and leave the others."""
     from headrace.models.registry import apply_models
     from headrace_cli import operator
+    from headrace_cli.models.doubts import doubts_on
     from headrace_cli.models.file import read_models
 
-    models = read_models(file)
-    apply_models(operator.open_stack(), models, os.environ)
+    models, stack = read_models(file), operator.open_stack()
+    apply_models(stack, models, os.environ)
+    for doubt in doubts_on(stack, models):
+        say(f"warning: {doubt}")
     names = [model.name for model in models]
     _print({"applied": names}, f"Applied {', '.join(names) or 'no models'}.", as_json)
 

@@ -1,5 +1,6 @@
 """AWS clients, set up for a service that has to keep its leases."""
 
+import os
 import random
 import threading
 import time
@@ -34,6 +35,11 @@ _CONFIGS = {
     ),
 }
 _creating = threading.Lock()  # clients are thread-safe, but making them is not
+
+
+def users_session() -> boto3.Session:
+    """With the credentials and region of whoever runs the command. Unlike AWS's other tools, boto3 skips AWS_REGION."""
+    return boto3.Session(region_name=os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None)
 
 
 def client(session: boto3.Session, service: Any) -> Any:

@@ -42,7 +42,7 @@ AUTO_LANES = 16  # at most; they open as the limit grows
 MOST_REPLICAS = 64
 MOST_INSTANCE_TYPES = 5
 LARGEST_CA = 32 << 10  # workers read it with the model, again and again
-LONGEST_REQUEST = 720
+LONGEST_REQUEST = 1440  # four fifths of the longest WorkerTimeoutSeconds
 LONGEST_SAGEMAKER_REQUEST = 480
 
 SageMakerName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9](-*[a-zA-Z0-9])*$", max_length=63)]

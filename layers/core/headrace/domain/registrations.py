@@ -25,6 +25,7 @@ _FIRST_SETTINGS = frozenset(
     | {"defaults", "overrides"}
 )
 _FIRST_DEPLOY_SETTINGS = frozenset({"source", "instance_type", "quantization", "idle_minutes", "environment"})
+_FIRST_LONGEST_REQUEST = 720
 _FIRST_ENDPOINTS = frozenset(
     {"/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/rerank", "/v1/score"}
 )
@@ -45,6 +46,8 @@ def as_first_released(settings: Json) -> Json:
         definition["deploy"] = {name: value for name, value in deploy.items() if name in _FIRST_DEPLOY_SETTINGS}
         if isinstance(deploy["instance_type"], list):
             definition["deploy"]["instance_type"] = deploy["instance_type"][0]
+    if seconds := definition.get("request_timeout_seconds"):
+        definition["request_timeout_seconds"] = min(seconds, _FIRST_LONGEST_REQUEST)
     if definition.get("max_concurrency") == "auto":
         del definition["max_concurrency"]
     if endpoints := [endpoint for endpoint in definition.pop("endpoints", []) if endpoint in _FIRST_ENDPOINTS]:

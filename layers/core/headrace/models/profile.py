@@ -23,6 +23,7 @@ from headrace.models.workloads import Workload
 
 PART_SECONDS = 240  # for starting calls; the operator hears nothing until a part ends
 _SPARE_SECONDS = 20
+_LONGEST_CALL = 720  # the checker has 900 s, however long a worker has
 
 
 async def measure(
@@ -45,8 +46,9 @@ async def measure(
         if not (workload.bodies or await _takes_ignore_eos(backends[0], model, workload.endpoint, seconds)):
             workload = replace(workload, ignore_eos=False)
         left = ends_at - stack.now() - _SPARE_SECONDS
-        meter = _Meter(backends, model, workload, min(concurrency, MOST_CONCURRENCY), min(model.timeout, left))
-        return await meter.run(min(samples, MOST_PER_PART), min(left - model.timeout, PART_SECONDS))
+        timeout = min(model.timeout, _LONGEST_CALL)
+        meter = _Meter(backends, model, workload, min(concurrency, MOST_CONCURRENCY), min(timeout, left))
+        return await meter.run(min(samples, MOST_PER_PART), min(left - timeout, PART_SECONDS))
 
 
 async def _takes_ignore_eos(backend: Backend, model: Model, endpoint: str, seconds: float) -> bool:
