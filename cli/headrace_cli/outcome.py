@@ -58,6 +58,16 @@ def counts_in_words(batch: Batch) -> str:
     return f"{counts.completed:,} answered{cut}, {counts.failed:,} failed"
 
 
+def efficiency_in_words(batch: Batch) -> str | None:
+    if batch.efficiency is None:
+        return None
+    rate, share = batch.efficiency.tokens_per_second, batch.efficiency.cached_share
+    speed = "" if rate is None else f"{rate:,.{1 if rate < 10 else 0}f} tokens a second; "
+    if share is None:
+        return f"{speed}the server does not report cached tokens"
+    return f"{speed}{share:.0%} of the prompt tokens came from the cache"
+
+
 def say_warnings(batch: Batch) -> None:
     for warning in batch.warnings:
         say(f"warning: {warning}")
@@ -84,6 +94,8 @@ def print_outcome(batch: Batch, saved: Saved | None) -> None:
     ended_at = batch.completed_at or batch.failed_at or batch.expired_at or batch.cancelled_at or batch.created_at
     tally = f": {counts_in_words(batch)}" if batch.request_counts.total else ""
     print(f"{batch.id} {batch.status} after {duration(ended_at - batch.created_at)}{tally}.")
+    if efficiency := efficiency_in_words(batch):
+        print(f"{efficiency[0].upper()}{efficiency[1:]}.")
     faults = batch.errors.data if batch.errors else []
     for fault in faults[:FAULTS_SHOWN]:
         print(printable(f"  {fault.message}"))

@@ -63,7 +63,11 @@ def execute(monkeypatch):
 def _definition():
     arns = {name: f"arn:aws:lambda:us-east-1:123456789012:function:{name}" for name in FUNCTIONS}
     definition = yaml.safe_load(re.sub(r"\$\{(\w+)\}", lambda name: arns.get(name[1], "aws"), DEFINITION.read_text()))
-    for state in definition["States"].values():
+    states = list(definition["States"].values())
+    states += [
+        inner for state in states if state["Type"] == "Map" for inner in state["ItemProcessor"]["States"].values()
+    ]
+    for state in states:
         for retry in state.get("Retry", []):
             retry |= {"IntervalSeconds": 1, "BackoffRate": 1, "MaxAttempts": min(retry["MaxAttempts"], 1)}
     return json.dumps(definition)
@@ -93,6 +97,12 @@ def test_a_long_steps_branches_each_get_a_call_and_then_the_step_gets_another(ex
     first, *side_by_side, last = (event for event in events if event["step"] == step)
     assert (status, first["may_branch"], last) == ("SUCCEEDED", True, first)
     assert sorted((event["branch"] for event in side_by_side), key=str) == branches
+
+
+def test_a_branch_that_keeps_failing_fails_the_batch_with_its_cause(execute):
+    _, events = execute(split=[AGAIN | {"branches": [{"stage": 0, "tasks": [0]}]}, BROKEN, BROKEN])
+    assert steps(events) == ["split", "split", "split", "give_up", *ENDING]
+    assert "Access Denied" in events[3]["error"]["Cause"]
 
 
 def test_the_wait_ends_at_the_deadline_without_a_token(execute):

@@ -101,7 +101,7 @@ def show(batch_id: BatchId, as_json: AsJson = False) -> None:
 
 
 def _facts(batch: "Batch") -> dict[str, str | None]:
-    from headrace_cli.outcome import counts_in_words
+    from headrace_cli.outcome import counts_in_words, efficiency_in_words
     from headrace_client.progress import pace
 
     counts, usage, progress = batch.request_counts, batch.usage, batch.progress
@@ -116,6 +116,7 @@ def _facts(batch: "Batch") -> dict[str, str | None]:
         "Endpoint": batch.endpoint,
         "Requests": f"{counts.total:,}: {counts_in_words(batch)}",
         "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        "Efficiency": efficiency_in_words(batch),
         "Cost": dollars(batch.cost),
         "Created": local_time(batch.created_at),
         "Deadline": local_time(batch.expires_at) if progress else None,

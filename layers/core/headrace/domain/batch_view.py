@@ -48,6 +48,11 @@ class Progress(BaseModel):
     waiting_for: str | None = Field(default=None, description="In plain words; null while lines are flowing.")
 
 
+class Efficiency(BaseModel):
+    tokens_per_second: float | None = Field(description="In and out, from its start to its last call. Null until then.")
+    cached_share: float | None = Field(description="Of the prompt tokens. Null where the server does not report it.")
+
+
 class Diagnostics(BaseModel):
     execution: str
     log_group: str
@@ -86,6 +91,7 @@ class BatchObject(BaseModel):
     owner: str = ""
     source: str | None = Field(default=None, description="Its S3 address or its file's name, or which it retries.")
     cost: float | None = Field(default=None, description="In dollars. Null where none of its models has a price.")
+    efficiency: Efficiency | None = Field(default=None, description="Null until the model has reported a token.")
 
 
 def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnostics: Diagnostics) -> BatchObject:
@@ -126,4 +132,16 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
         owner=batch.owner,
         source=batch.source,
         cost=batch.cost,
+        efficiency=_efficiency(batch, tally),
+    )
+
+
+def _efficiency(batch: Batch, tally: Tally) -> Efficiency | None:
+    if not (tokens := tally.input_tokens + tally.output_tokens):
+        return None
+    began, stopped = batch.times.get("in_progress"), batch.times.get("finalizing") or batch.times.get("cancelling")
+    is_reported = tally.input_tokens and (tally.cache_reports or tally.cached_tokens)
+    return Efficiency(
+        tokens_per_second=round(tokens / max(stopped - began, 1), 1) if began and stopped else None,
+        cached_share=round(tally.cached_tokens / tally.input_tokens, 4) if is_reported else None,
     )
