@@ -415,6 +415,9 @@ Resources:
               Action: dynamodb:GetItem
               Resource: !GetAtt RegistryTable.Arn
             - Effect: Allow
+              Action: [s3:GetObject, s3:ListBucket]  # a check takes after one of the batch's lines
+              Resource: [!GetAtt DataBucket.Arn, !Sub "${DataBucket.Arn}/batches/*"]
+            - Effect: Allow
               Action: states:StartExecution
               Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-model
 

@@ -1,4 +1,4 @@
-"""A message on the shard queue wakes a worker for one model."""
+"""A message on the shard queue wakes a worker for one model, or is a watchdog that looks after one."""
 
 import asyncio
 from typing import Any
@@ -7,6 +7,7 @@ from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from headrace.aws.stack import Stack
+from headrace.batches.wake_workers import watch
 from headrace.telemetry import logger
 from headrace.worker.invocation import work
 
@@ -18,4 +19,8 @@ def handler(event: dict[str, Any], context: LambdaContext) -> None:
     (message,) = SQSEvent(event).records
     model = message.json_body["model"]
     logger.append_keys(model=model)
-    asyncio.run(work(stack, model, context.get_remaining_time_in_millis() / 1000))
+    if watched := message.json_body.get("watch"):
+        watch(stack, model, watched["lane"], watched["worker"])
+    else:
+        seconds, memory = context.get_remaining_time_in_millis() / 1000, int(context.memory_limit_in_mb) << 20
+        asyncio.run(work(stack, model, seconds, memory))

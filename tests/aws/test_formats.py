@@ -80,7 +80,14 @@ def test_every_record_opens_under_its_key_with_all_its_fields(records):
     for table, key, stored in records:
         record = table.need(key)
         assert record.key == key
-        assert holds(json.loads(msgspec.json.encode(record)), stored), key
+        assert key.kind is Lane or holds(json.loads(msgspec.json.encode(record)), stored), key
+
+
+def test_what_an_older_worker_keeps_on_a_lane_is_left_there(stack, records):
+    ((key, stored),) = [(key, stored) for _, key, stored in records if key.kind is Lane]
+    stack.state.change(key, lambda lane: lane.borrow("guest", 1, 1, 0))
+    item = stack.client("dynamodb").get_item(TableName="test-state", Key={"pk": {"S": key.pk}, "sk": {"S": key.sk}})
+    assert holds(json.loads(item["Item"]["data"]["S"]), stored)
 
 
 def test_every_kind_of_record_is_known_here():

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from headrace.domain.bodies import outgoing, prompt_order
+from headrace.domain.bodies import outgoing
 from headrace.domain.models import Model
 
 CHAT = "/v1/chat/completions"
@@ -41,11 +41,6 @@ def test_the_default_limit_is_for_generations_that_set_none(body, endpoint, expe
 
 def test_a_default_does_not_outvote_the_lines_limit_under_another_name():
     assert sent({"max_tokens": 5}, defaults={"max_completion_tokens": 99}) == {"max_tokens": 5}
-
-
-def test_lines_sort_by_their_prompts_whatever_stands_before_them():
-    bodies = [json.dumps({"seed": n, "messages": [{"content": "ab"[n % 2]}]}).encode() for n in range(4)]
-    assert [json.loads(body)["seed"] for body in sorted(bodies, key=prompt_order)] == [0, 2, 1, 3]
 
 
 def test_sagemaker_gets_the_prompt_first_so_that_it_can_route_by_it():

@@ -1,12 +1,14 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.domain.lanes import Endings, Gauges, Health, Lane, Learned
+from headrace.domain.lanes import Lane, Strain, open_lanes
 from headrace.domain.models import Model
 from headrace.domain.replies import Trouble
+from headrace.domain.servers import Endings, Health, Search, ServerState
 from headrace.worker.policy.timetable import Timetable
 
-GAUGES = Gauges(Learned(), in_flight=8, overloaded=False)
+CHAT = "/v1/chat/completions"
+SERVERS = {"here": ServerState(Health(5, None, {CHAT: "model"}), search=Search(900), in_flight=8)}
 
 
 def held(cap=10):
@@ -42,9 +44,9 @@ def test_a_held_lane_cannot_be_taken_until_its_lease_lapses():
 
 def test_a_successors_share_grows_only_as_its_predecessors_shrinks():
     lane = held()
-    lane.report("old", Health(), GAUGES, leaving=True)
+    lane.report("old", SERVERS, Strain(), leaving=True)
     lane.take("new", 10, 1)
-    assert (lane.holder, lane.gauges, calls(lane)) == ("new", GAUGES, {"old": 10, "new": 0})
+    assert (lane.holder, lane.servers, calls(lane)) == ("new", SERVERS, {"old": 10, "new": 0})
     lane.renew("old", 10, 3, 2)
     lane.renew("new", 10, 0, 2)
     assert calls(lane) == {"old": 3, "new": 7}
@@ -65,14 +67,31 @@ def test_a_guest_gets_its_slot_only_once_the_holder_has_given_it_up():
     assert calls(lane) == {"old": 9, "guest": 1}
 
 
-def test_a_lane_vouches_only_for_a_fresh_success_at_the_same_address():
+def test_a_lane_vouches_only_for_a_fresh_success_at_the_same_address_and_endpoint():
     lane = held()
-    lane.health = Health("here", healthy_at=5)
-    assert lane.vouches("here", since=8, now=9)
-    assert not lane.vouches("there", since=8, now=9)
-    assert not lane.vouches("here", since=8, now=20)
-    lane.health = Health("here", 5, Trouble("connection", "Down."))
-    assert not lane.vouches("here", since=0, now=6)
+    lane.servers = dict(SERVERS)
+    assert lane.vouches("here", CHAT, since=8, now=9)
+    assert not lane.vouches("there", CHAT, since=8, now=9)
+    assert not lane.vouches("here", "/v1/responses", since=8, now=9)
+    assert not lane.vouches("here", CHAT, since=8, now=20)
+    lane.servers["here"] = ServerState(Health(5, Trouble("connection", "Down."), {CHAT: None}))
+    assert not lane.vouches("here", CHAT, since=0, now=6)
+
+
+def test_after_a_long_break_a_lane_keeps_the_limit_that_was_found_but_needs_a_check():
+    lane = held()
+    lane.report("old", SERVERS, Strain(), leaving=False)
+    lane.leave("old")
+    lane.take("new", 10, 3600)
+    assert (lane.server("here").search.limit, lane.server("here").health, lane.in_flight) == (900, Health(), 0)
+
+
+def test_under_auto_lanes_open_as_the_limit_grows():
+    model = Model(name="m", url="http://host/v1", max_concurrency="auto")
+    lanes = [Lane("m", number) for number in range(model.lanes)]
+    assert len(open_lanes(model, lanes, 0)) == 1
+    lanes[0].servers[model.address] = SERVERS["here"]
+    assert len(open_lanes(model, lanes, 0)) == 2
 
 
 @settings(derandomize=True, database=None, max_examples=100)
@@ -91,5 +110,5 @@ def test_the_default_time_limit_allows_the_longest_request():
 def test_what_a_retired_worker_tells_twice_counts_once():
     lane = held()
     for endings in (Endings(2, 10.0, 0), Endings(2, 10.0, 0), Endings(3, 14.0, 1)):
-        lane.tell("old", endings)
-    assert lane.endings == Endings(3, 14.0, 1)
+        lane.tell("old", {}, {"here": endings})
+    assert lane.ended == {"here": Endings(3, 14.0, 1)}

@@ -2,7 +2,7 @@ import pytest
 
 from headrace.aws.deployments import endpoint_of
 from headrace.aws.reads import lanes_of
-from headrace.domain.lanes import Health, Lane
+from headrace.domain.lanes import Lane
 from headrace.domain.weights import needed_files
 from headrace.managed.deploy import give_up
 from headrace.models import registry
@@ -25,7 +25,7 @@ def test_a_batch_wakes_its_model_and_waits_without_spending_its_grace(site: Site
     assert site.await_models(batch).waiting_for == f'model "{NAME}" to be deployed: starting its endpoint'
     site.sagemaker.settle()
     site.drive()
-    site.server.script("", Respond(500), times=1)
+    site.server.script("", Respond(503), times=1)
     assert site.await_models(batch).status == "validating"
     assert site.await_models(batch).status == "in_progress"
     assert stages(site) == ["create", "start", "check"]
@@ -189,11 +189,11 @@ def test_a_fault_of_our_own_fails_the_deployment_and_still_cleans_up(site: Site)
 def test_what_was_seen_of_an_earlier_endpoint_does_not_vouch_for_a_new_one(site: Site) -> None:
     model = site.register()
     batch = site.submit()
-    seen = Health(model.address, int(site.clock.now) + 1)
-    site.stack.state.upsert(Lane(NAME, 0), lambda lane: lane.leave("worker", seen))
+    seen = model.address, batch.endpoint, None, site.clock.now + 1
+    site.stack.state.upsert(Lane(NAME, 0), lambda lane: lane.note_check(*seen))
     site.drive()
     site.server.script("", Respond(500))
-    assert lanes_of(site.stack, model)[0].vouches(model.address, batch.split_at, site.clock.now)
+    assert lanes_of(site.stack, model)[0].vouches(model.address, batch.endpoint, batch.split_at, site.clock.now)
     assert site.await_models(batch).status != "in_progress"
 
 

@@ -110,7 +110,7 @@ class Cloud:
         failed = [entry for entry in Entries if self._unlucky()]
         for entry in Entries:
             if entry not in failed:
-                self._on_message(json.loads(entry["MessageBody"]))
+                self._on_message(json.loads(entry["MessageBody"]), entry["DelaySeconds"])
         return {"Failed": failed}
 
     @fallible

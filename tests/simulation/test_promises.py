@@ -15,12 +15,22 @@ from headrace.batches import lifecycle
 from headrace.batches.read_results import results_page
 from headrace.domain.batches import CannotCancel
 from headrace.domain.shards import Shard, shard_id
+from tests.simulation.engine import WAYS
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import World
 from tests.support.audit import audit
 
 SHARD_LINES = 6
-NATURES = {"plain": 80, "long": 12, "refused": 3, "broken": 2, "hangs": 0.3, "rebuffed": 0.3, "poison": 0.5}
+NATURES = {
+    "plain": 80,
+    "long": 12,
+    "refused": 3,
+    "broken": 2,
+    "hollow": 1,
+    "hangs": 0.3,
+    "rebuffed": 0.3,
+    "poison": 0.5,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +54,7 @@ class Storm:
         world.cloud.mishaps = random.choice([0, 0.005, 0.03])
         self.submit()
         misfortunes = [self.kill, self.kill, self.freeze, self.freeze, self.stop_execution, self.engine_down]
+        misfortunes += [self.engine_misbehaves, self.engine_holds_calls]
         for _ in range(8):
             await asyncio.sleep(random.expovariate(1 / 4))
             random.choice([*misfortunes, self.aws_down, self.cancel, self.submit, self.visit, self.peek, self.peek])()
@@ -74,6 +85,14 @@ class Storm:
 
     def engine_down(self):
         self.world.engine.go_down(self.random.uniform(1, 25))
+
+    def engine_misbehaves(self):
+        way = self.random.choice(list(WAYS))
+        # A single 400, in a pause that is over within seconds, cannot be told from a line's own.
+        self.world.engine.misbehave(way, self.random.uniform(11 if way == "paused" else 0.5, 25))
+
+    def engine_holds_calls(self):
+        self.world.engine.stop_holding_calls(self.random.uniform(1, 25))
 
     def aws_down(self):
         self.world.cloud.dark_until = self.world.loop.time() + self.random.uniform(1, 40)

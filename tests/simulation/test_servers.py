@@ -8,6 +8,7 @@ import pytest
 from headrace.domain.lanes import Lane
 from headrace.domain.owners import Owner
 from headrace.domain.replies import NoReply, Reply
+from headrace.worker.policy import holdings
 from tests.simulation.test_worker import finish, sent, waiting_for
 from tests.simulation.world import World
 
@@ -67,8 +68,9 @@ def test_the_window_learns_even_when_every_call_outlasts_its_workers_turn():
         await asyncio.sleep(200)
         lane = world.stack.state.need(Lane.at("model", 0))
         assert len(world.engine.calls) >= 60
-        assert lane.gauges.window.round_trip > 100
-        assert world.loop.now() - lane.health.healthy_at < 100
+        (server,) = lane.servers.values()
+        assert server.pushback.round_trip > 100
+        assert world.loop.now() - server.health.healthy_at < 100
 
     assert finish(world, batch_id, meanwhile=add_capacity) == []
 
@@ -135,9 +137,9 @@ def test_raising_the_cap_by_a_lane_never_overshoots_it():
     assert world.engine.peak == 300
 
 
-def test_paced_owners_lines_in_memory_do_not_keep_another_owner_out(monkeypatch):
-    monkeypatch.setattr("headrace.worker.claim_buffer.ROOMY_BODY_BYTES", 1000)
+def test_paced_owners_lines_in_memory_do_not_keep_another_owner_out():
     world = World(1, cap=8, latency=1)
+    world.memory = holdings.OTHER_MEMORY + 3000
     world.stack.registry.create(Owner("slow", requests_per_minute=6))
     slow = world.submit(["plain"] * 40, "slow")
 

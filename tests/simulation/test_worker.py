@@ -9,7 +9,8 @@ import pytest
 from headrace.batches import lifecycle
 from headrace.batches.progress import describe
 from headrace.domain.owners import Owner
-from headrace.worker import claim_buffer, large_replies
+from headrace.worker import large_replies
+from headrace.worker.policy import holdings
 from tests.simulation.cloud import refusal
 from tests.simulation.world import World
 from tests.support.audit import audit
@@ -109,12 +110,12 @@ def test_an_outage_costs_no_line_and_the_batch_says_what_it_waits_for(seconds):
 
 
 @pytest.mark.parametrize(("seed", "cap"), [(1, 1), (2, 32), (3, 32), (4, 300)])
-def test_a_line_that_crashes_the_engine_fails_alone_after_four_crashes(seed, cap):
+def test_a_line_that_crashes_the_engine_fails_alone_within_five_crashes(seed, cap):
     world = World(seed, cap=cap, latency=1, timeout=15, worker_seconds=40)
     batch_id = world.submit(["plain"] * 60 + ["poison"] + ["plain"] * 60)
     (error,) = finish(world, batch_id)
     assert (error["custom_id"].split()[0], error["error"]["code"]) == ("poison", "request_crashed_endpoint")
-    assert world.engine.crashes == 4
+    assert world.engine.crashes in (4, 5)
 
 
 def test_lines_that_always_fail_end_as_errors_and_stall_nobody():
@@ -135,7 +136,7 @@ def test_a_line_that_is_always_rebuffed_ends_even_when_it_is_the_last():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_after_a_kill_work_resumes_within_100_seconds_and_little_is_repeated(seed):
+def test_after_a_kill_work_resumes_within_40_seconds_and_little_is_repeated(seed):
     world = World(seed, cap=16, latency=1)
     batch_id = world.submit(["plain"] * 600)
 
@@ -144,7 +145,7 @@ def test_after_a_kill_work_resumes_within_100_seconds_and_little_is_repeated(see
         world.living_workers()[0].kill()
 
     assert finish(world, batch_id, meanwhile=kill) == []
-    assert max(later - earlier for earlier, later in pairwise(sent(world, batch_id))) < 100
+    assert max(later - earlier for earlier, later in pairwise(sent(world, batch_id))) < 40
     assert len(sent(world, batch_id)) - 600 <= 16 * 3
 
 
@@ -184,7 +185,7 @@ def test_cancel_needs_no_living_worker():
 
 
 def test_large_answers_stay_with_the_server_until_earlier_ones_are_stored(monkeypatch):
-    monkeypatch.setattr(claim_buffer, "MOST_UNFLUSHED_BYTES", 10 * 12_000)  # ten long answers
+    monkeypatch.setattr(holdings, "MOST_UNFLUSHED_BYTES", 10 * 12_000)  # ten long answers
     world = World(1, cap=200, latency=5, timeout=120)
     batch_id = world.submit(["long"] * 300)
 

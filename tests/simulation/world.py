@@ -20,10 +20,12 @@ from headrace.batches.split import split
 from headrace.batches.stages import Call
 from headrace.batches.steps import change_batch, run_step
 from headrace.batches.sweep import SweepFailed, sweep
+from headrace.batches.wake_workers import watch
 from headrace.domain.batches import Batch
 from headrace.domain.files import File, Location
 from headrace.domain.models import Model
 from headrace.domain.outcomes import DONE, Outcome
+from headrace.domain.replies import Example
 from headrace.models.connect import NoRoom, borrowed
 from headrace.settings import Settings
 from headrace.worker.invocation import hold_a_lane
@@ -48,11 +50,19 @@ class World:
         self.stack = Stack(SETTINGS, self.cloud, self.loop.now)
         self.engine = Engine(self.loop, self.random, latency=latency, slots=slots)
         self.model = Model(name="model", url="http://model/v1", max_concurrency=cap, request_timeout_seconds=timeout)
-        self.stack.models.put(self.model, 0)
-        self.worker_seconds = worker_seconds
+        self.engines = []
+        self.serve(self.engine)
+        self.worker_seconds, self.memory = worker_seconds, 1 << 30
         self.copies = lambda: 1  # how often a message is delivered
         self.workers, self.faults, self.prompts = [], [], defaultdict(list)
         self._numbers = itertools.count()
+
+    def serve(self, *engines, **settings):
+        """Apply the model again, with these replicas."""
+        self.engines += [engine for engine in engines if engine not in self.engines]
+        urls = [f"http://model/{self.engines.index(engine)}" for engine in engines]
+        self.model = self.model.model_copy(update={"url": urls, **settings})
+        self.stack.models.put(self.model, 0)
 
     def run(self, scenario):
         async def main():
@@ -66,7 +76,8 @@ class World:
             result = self.loop.run_until_complete(main())
         finally:
             self._shut_down()
-        assert self.faults == []
+        if self.faults:
+            raise self.faults[0]
         return result
 
     def submit(self, natures, owner="ann", window="24h"):
@@ -106,23 +117,33 @@ class World:
         """A check from outside the workers, as a new batch or `models check` makes."""
         with suppress(NoRoom):
             async with borrowed(self.stack, self.model, patience=20):
-                await check(self.engine, self.model, 5)
+                await check(self.engine, self.model, 5, Example("/v1/chat/completions"))
 
     def _note_fault(self, process, task):
         error = None if task.cancelled() else task.exception()
         if error and not process.dead and not isinstance(error, (*AWS_ERRORS, SweepFailed)):
             self.faults.append(error)
 
-    def _deliver(self, message):
+    def _deliver(self, message, delay):
         for _ in range(self.copies()):
-            self.workers.append(self.spawn(self._invoke_worker(message["model"])))
+            if "watch" in message:
+                self.spawn(self._watch(message, delay))
+            else:
+                self.workers.append(self.spawn(self._invoke_worker(message["model"])))
+
+    async def _watch(self, message, delay):
+        await asyncio.sleep(delay)
+        await asyncio.to_thread(watch, self.stack, message["model"], **message["watch"])
 
     async def _invoke_worker(self, model):
         await asyncio.sleep(self.random.uniform(0.05, 1))
         timetable = Timetable(self.loop.now(), self.worker_seconds)
         with suppress(TimeoutError):
             async with asyncio.timeout(self.worker_seconds):
-                await hold_a_lane(self.stack, model, lambda _: self.engine, timetable, self.random)
+                await hold_a_lane(self.stack, model, self._connect, timetable, self.memory, self.random)
+
+    def _connect(self, model):
+        return [self.engines[int(url.rpartition("/")[2])] for url in model.urls]
 
     def _execute(self, event):
         return self.spawn(self._state_machine(event))

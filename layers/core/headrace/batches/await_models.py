@@ -1,25 +1,30 @@
 """No line is sent until every model that the batch names has passed a check."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 
 from headrace.aws.deployments import recipe_of, steer
 from headrace.aws.reads import lanes_of
+from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
 from headrace.backends.check import check
+from headrace.backends.protocol import Backend
 from headrace.backends.session import open_session
 from headrace.batches.steps import change_batch
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import DOING
 from headrace.domain.faults import Fault, quoted
-from headrace.domain.lanes import Health
+from headrace.domain.lanes import Lane
 from headrace.domain.models import Model
 from headrace.domain.outcomes import DONE, Outcome
 from headrace.domain.plans import Part
-from headrace.domain.replies import Trouble
-from headrace.models.connect import CHECK_SECONDS, NoRoom, backend_for, borrowed
+from headrace.domain.replies import Example, Passed, Trouble
+from headrace.domain.shards import shard_id
+from headrace.models.connect import CHECK_SECONDS, NoRoom, backends_for, borrowed
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ async def _examine(stack: Stack, session: aiohttp.ClientSession, batch: Batch, p
             return Wait(f"model {quoted(model.name)} to be deployed: {DOING[deployment.stage]}", spends_grace=False)
         ready_at = deployment.ready_at
     try:
-        trouble = await _trouble_with(stack, session, model, since, ready_at)
+        trouble = await _trouble_with(stack, session, model, batch, ready_at)
     except NoRoom:
         return Wait(f"a free slot in which to check model {quoted(model.name)}", spends_grace=False)
     if trouble is None:
@@ -91,21 +96,58 @@ async def _examine(stack: Stack, session: aiohttp.ClientSession, batch: Batch, p
 
 
 async def _trouble_with(
-    stack: Stack, session: aiohttp.ClientSession, model: Model, since: float, ready_at: float
+    stack: Stack, session: aiohttp.ClientSession, model: Model, batch: Batch, ready_at: float
 ) -> Trouble | None:
+    """None where any one replica answers on the batch's endpoint."""
     lanes, now = await asyncio.to_thread(lanes_of, stack, model), stack.now()
+    endpoint, since = str(batch.endpoint), batch.split_at or 0
+    addresses = [replica.address for replica in model.replicas]
     # A managed model's endpoints all have one address, so what was seen of an earlier one is told by its time.
-    if any(lane.vouches(model.address, since, now) and lane.health.healthy_at > ready_at for lane in lanes):
+    if any(
+        lane.vouches(address, endpoint, since, now) and lane.server(address).health.healthy_at > ready_at
+        for lane in lanes
+        for address in addresses
+    ):
         return None
-    at_work = [lane for lane in lanes if lane.is_held(now) and lane.health.address == model.address]
-    if at_work and all(lane.health.trouble for lane in at_work):
-        return at_work[0].health.trouble  # those workers are checking every few seconds already
-    backend = await asyncio.to_thread(backend_for, stack, session, model)
-    async with borrowed(stack, model, patience=5) as visit:
-        found = await check(backend, model, min(model.timeout, CHECK_SECONDS))
-        trouble = found if isinstance(found, Trouble) else None
-        if trouble is None:
-            visit.health = Health(model.address, int(stack.now()))
-    if at_work and trouble and trouble.cause in ("timeout", "overload"):
+    at_work = [lane for lane in lanes if lane.is_held(now) and lane.servers.keys() == set(addresses)]
+    if at_work and all(lane.trouble() for lane in at_work):
+        return at_work[0].trouble()  # those workers are checking every few seconds already
+    backends = await asyncio.to_thread(backends_for, stack, session, model)
+    async with borrowed(stack, model, calls=(calls := min(len(backends), model.lane_cap(0))), patience=5):
+        address, found = await _first_to_pass(model, backends, Example(endpoint), calls)
+        if isinstance(found, Trouble) and found.cause in ("request", "server"):
+            with suppress(Gone):  # it may want fields of its own, which the batch's lines have
+                body = await asyncio.to_thread(_a_body, stack, batch, model)
+                address, found = await _first_to_pass(model, backends, Example(endpoint, body), calls)
+    if isinstance(found, Passed):
+        note = partial(Lane.note_check, address=address, endpoint=endpoint, name=found.model, now=stack.now())
+        await asyncio.to_thread(stack.state.change, lanes[0].key, note)
+        return None
+    if at_work and found.cause in ("timeout", "overload"):
         raise NoRoom(model)  # it is our own lines that keep the endpoint busy
-    return trouble
+    return found
+
+
+def _a_body(stack: Stack, batch: Batch, model: Model) -> bytes:
+    _, _, body = stack.batch_objects.shard(shard_id(batch.id, batch.models.index(model.name), 0)).lines[0]
+    return body
+
+
+async def _first_to_pass(
+    model: Model, backends: list[Backend], like: Example, calls: int
+) -> tuple[str, Passed | Trouble]:
+    """A replica that hangs keeps nobody waiting. Where none passes, it gives the first one's trouble."""
+    places = asyncio.Semaphore(calls)
+
+    async def ask(replica: Model, backend: Backend) -> tuple[str, Passed | Trouble]:
+        async with places:
+            return replica.address, await check(backend, replica, min(model.timeout, CHECK_SECONDS), like)
+
+    async with asyncio.TaskGroup() as group:
+        checks = [group.create_task(ask(*pair)) for pair in zip(model.replicas, backends, strict=True)]
+        for each in asyncio.as_completed(checks):
+            if isinstance((result := await each)[1], Passed):
+                for other in checks:
+                    other.cancel()
+                return result
+    return checks[0].result()

@@ -1,19 +1,19 @@
 """How far a batch has come, and what it is waiting for."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headrace.aws.messaging import execution_arn
-from headrace.aws.reads import backlogs_of, lanes_of, open_shards, stored_backlogs
+from headrace.aws.reads import lanes_of, open_shards, stored_backlogs
 from headrace.aws.stack import Stack
-from headrace.domain.backlogs import RUNNING_PER_OWNER, Backlog, running
+from headrace.domain.backlogs import Backlog
 from headrace.domain.batch_view import BatchObject, Diagnostics, Progress, batch_object
 from headrace.domain.batches import Batch
-from headrace.domain.faults import quoted
 from headrace.domain.files import Location
-from headrace.domain.lanes import Lane
+from headrace.domain.hold_ups import Scene
 from headrace.domain.owners import Owner
 from headrace.domain.results import Tally
+from headrace.domain.shards import Shard
 
 
 def describe(stack: Stack, batch: Batch) -> BatchObject:
@@ -24,12 +24,8 @@ def batch_json(stack: Stack, batch: Batch) -> Location:
     return Location(stack.settings.output_bucket, f"{batch.output_prefix}/batch.json")
 
 
-def backlog_tally(stack: Stack, backlog: Backlog) -> Tally:
-    return sum((shard.tally for shard in open_shards(stack, [backlog])), backlog.closed)
-
-
-def live_tally(stack: Stack, batch: Batch, backlogs: Iterable[Backlog]) -> Tally:
-    return sum((backlog_tally(stack, backlog) for backlog in backlogs), _skipped(batch))
+def live_tally(stack: Stack, batch: Batch, backlogs: Sequence[Backlog]) -> Tally:
+    return sum((work.tally for work in work_of(stack, backlogs)), _skipped(batch))
 
 
 def _skipped(batch: Batch) -> Tally:
@@ -37,83 +33,82 @@ def _skipped(batch: Batch) -> Tally:
 
 
 @dataclass(frozen=True)
-class _Scene:
-    """What is going on at one model."""
+class Work:
+    """A backlog with its open shards."""
 
-    cap: int
-    held: list[Lane]
-    running: set[str]
+    backlog: Backlog
+    shards: list[Shard]
+
+    @property
+    def tally(self) -> Tally:
+        return sum((shard.tally for shard in self.shards), self.backlog.closed)
+
+    def is_claimed(self, now: float) -> bool:
+        return any(shard.is_claimed(now) for shard in self.shards)
+
+    def rates(self, began: float, now: float) -> tuple[float, float]:
+        """Lines and tokens a second, in the last half minute."""
+        return sum((shard.recent for shard in self.shards), self.backlog.recent).rates(began, now)
+
+
+def work_of(stack: Stack, backlogs: Sequence[Backlog]) -> list[Work]:
+    shards = {shard.id: shard for shard in open_shards(stack, backlogs)}
+    return [Work(each, [shards[id] for id in map(each.shard_id, each.open) if id in shards]) for each in backlogs]
 
 
 class Survey:
-    """One look at the stack. It reads each model's lanes and queue once, however many batches it describes."""
+    """One look at the stack. It reads each model's lanes once, however many batches it describes."""
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
-        self._models: dict[str, _Scene] = {}
+        self._models: dict[str, Scene] = {}
 
     def describe(self, batch: Batch) -> BatchObject:
         stack, settings = self._stack, self._stack.settings
         tally, progress = batch.tally, None
         if not batch.ended:
-            work = [(backlog, backlog_tally(stack, backlog)) for backlog in stored_backlogs(stack, batch)]
-            tally, progress = sum((done for _, done in work), _skipped(batch)), self._progress(batch, work)
+            work = work_of(stack, stored_backlogs(stack, batch))
+            tally, progress = sum((each.tally for each in work), _skipped(batch)), self._progress(batch, work)
             # Its backlogs go when it ends, and the counts must not fall to zero for a reader caught in between.
-            if any(not backlog.opened for backlog, _ in work) and (latest := stack.state.need(batch.key)).ended:
+            if any(not each.backlog.opened for each in work) and (latest := stack.state.need(batch.key)).ended:
                 return self.describe(latest)
         execution = execution_arn(settings.batch_machine_arn, batch.execution_name)
         return batch_object(batch, tally, progress, Diagnostics(execution=execution, log_group=settings.log_group))
 
-    def is_running(self, backlog: Backlog) -> bool:
-        return backlog.batch_id in self._model(backlog.model).running
+    def awaits_its_turn(self, work: Work) -> bool:
+        return not work.is_claimed(self._stack.now()) and self._scene(work.backlog.model).is_at_work
 
-    def _progress(self, batch: Batch, work: list[tuple[Backlog, Tally]]) -> Progress:
+    def _progress(self, batch: Batch, work: list[Work]) -> Progress:
         if batch.status == "validating":
             reason = "its file to be read and validated" if batch.split_at is None else "its models to pass a check"
             return Progress(waiting_for=batch.waiting_for or reason)
-        unfinished = [(backlog, done.lines) for backlog, done in work if done.lines < backlog.lines]
+        unfinished = [each for each in work if each.tally.lines < each.backlog.lines]
         if batch.status != "in_progress" or not unfinished:
             return Progress(waiting_for="its result files to be written")
-        now = self._stack.now()
-        paces = [(backlog.lines - done, backlog.rate(done, now)) for backlog, done in unfinished]
+        paces = [(each.backlog.lines - each.tally.lines, self._rate(batch, each)) for each in unfinished]
         known = all(rate for _, rate in paces)
         return Progress(
             requests_per_second=round(sum(rate for _, rate in paces), 2),
             seconds_left=round(max(left / rate for left, rate in paces)) if known else None,
-            waiting_for=next(filter(None, (self._hold_up(backlog) for backlog, _ in unfinished)), None),
+            waiting_for=next(filter(None, map(self._hold_up, unfinished)), None),
         )
 
-    def _hold_up(self, backlog: Backlog) -> str | None:
-        now, name = self._stack.now(), quoted(backlog.model)
-        held = self._model(backlog.model).held
-        troubles = [lane.health.trouble for lane in held if lane.health.trouble]
-        if troubles:
-            return f"model {name} to come back. {troubles[0].message}"
-        if not held:
-            return f"a worker to take up model {name}"
-        if backlog.is_wanted(now) and not self.is_running(backlog):
-            return f"its turn on model {name}, where its owner's {RUNNING_PER_OWNER} batches with nearer deadlines run"
-        gauges = [lane.gauges for lane in held if lane.gauges]
-        if gauges and all(each.overloaded for each in gauges):
-            return f"model {name} to accept requests; it answers that it is overloaded"
-        if any(each.backed_up for each in gauges):
-            return f"the answers of model {name} to be stored; they come faster than its workers can write them"
-        owner = self._stack.registry.get(Owner.at(backlog.owner))
-        if owner and owner.requests_per_minute and any(each.in_flight < int(each.window.size) for each in gauges):
-            return f"its owner's limit of {owner.requests_per_minute} requests a minute"
-        window = sum(int(each.window.size) for each in gauges)
-        allowed = self._model(backlog.model).cap
-        if window < allowed / 2 and (cause := next(filter(None, (each.window.limited_by for each in gauges)), None)):
-            return f"room on model {name}: {cause} hold it to {window} calls at once, of the {allowed} allowed"
-        return None
+    def _rate(self, batch: Batch, work: Work) -> float:
+        now, scene = self._stack.now(), self._scene(work.backlog.model)
+        if scene.is_stopped:
+            return 0.0
+        lately, _ = work.rates(batch.times.get("in_progress", 0), now)
+        return work.backlog.rate(work.tally.lines, lately, now) if work.is_claimed(now) else lately
 
-    def _model(self, name: str) -> _Scene:
+    def _hold_up(self, work: Work) -> str | None:
+        owner, now = self._stack.registry.get(Owner.at(work.backlog.owner)), self._stack.now()
+        pace = owner.requests_per_minute if owner else None
+        return self._scene(work.backlog.model).hold_up(is_claimed=work.is_claimed(now), pace=pace, now=now)
+
+    def _scene(self, name: str) -> Scene:
         if name not in self._models:
             stack, now = self._stack, self._stack.now()
             model = stack.models.usable(name)
-            self._models[name] = _Scene(
-                cap=model.cap if model else 0,
-                held=[lane for lane in lanes_of(stack, model) if lane.is_held(now)] if model else [],
-                running={backlog.batch_id for backlog in running(backlogs_of(stack, name), now)},
-            )
+            held = [lane for lane in lanes_of(stack, model) if lane.is_held(now)] if model else []
+            self._models[name] = Scene(name, None if not model or model.is_auto else model.cap, held)
         return self._models[name]

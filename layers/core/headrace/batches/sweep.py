@@ -18,7 +18,7 @@ from headrace.batches.lifecycle import is_wait_over
 from headrace.batches.listing import tag_earlier_batches
 from headrace.batches.managed_work import tend_managed_model
 from headrace.batches.metering import count_usage
-from headrace.batches.progress import Survey, backlog_tally
+from headrace.batches.progress import Survey, work_of
 from headrace.batches.wake_workers import wake_for_spare_shards
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
@@ -80,8 +80,8 @@ def _tend_model(stack: Stack, entry: ModelEntry, batches: list[Batch]) -> None:
     backlogs = [backlog for backlog in stored if backlog.is_wanted(now)]
     if backlogs:
         wake_for_spare_shards(stack, model)
-    lines_left += sum(backlog.lines - backlog_tally(stack, backlog).lines for backlog in backlogs)
-    in_flight = sum(lane.gauges.in_flight for lane in lanes_of(stack, model) if lane.gauges and lane.is_held(now))
+    lines_left += sum(work.backlog.lines - work.tally.lines for work in work_of(stack, backlogs))
+    in_flight = sum(lane.in_flight for lane in lanes_of(stack, model) if lane.is_held(now))
     emit({"Backlog": lines_left, "CallsInFlight": in_flight}, model=model.name)
     for backlog in stored:
         if backlog.opened:
@@ -107,13 +107,13 @@ def _watch(stack: Stack, batch: Batch, survey: Survey) -> None:
     """Sample a running batch's progress, and raise an event when it stalls or falls behind its deadline."""
     now, warnings = stack.now(), set()
     history.sample(stack, batch)
-    for backlog in stored_backlogs(stack, batch):
-        if not backlog.is_wanted(now) or not survey.is_running(backlog):
-            continue
-        done = backlog_tally(stack, backlog).lines
-        warnings |= backlog.warnings(done, now)
+    for work in work_of(stack, [backlog for backlog in stored_backlogs(stack, batch) if backlog.is_wanted(now)]):
         with suppress(Missing):  # the batch has ended meanwhile
-            stack.state.change(backlog.key, partial(Backlog.sample, done=done, now=now))
+            if survey.awaits_its_turn(work):
+                stack.state.change(work.backlog.key, Backlog.wait_for_turn)
+            else:
+                warnings |= work.backlog.warnings(work.tally.lines, now)
+                stack.state.change(work.backlog.key, partial(Backlog.sample, done=work.tally.lines, now=now))
     if fresh := sorted(warnings - set(batch.warned)):
         view = survey.describe(batch).model_dump(exclude={"errors"})
         for warning in fresh:

@@ -5,18 +5,20 @@ cost the same for twenty thousand shards as for two.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from headrace.domain.recent import SECONDS, Recent
 from headrace.domain.records import Key, Record
 from headrace.domain.results import Tally
-from headrace.domain.shards import shard_id
+from headrace.domain.shards import Shard, shard_id
 
 RUNNING_PER_OWNER = 4
 RATE_SECONDS = 240
 STALLED_AFTER = 780  # longer than any one request may take
 SAMPLES = 15
+A_FEW_LINES = 8
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Backlog(Record):
     closed: Tally = field(default_factory=Tally)
     stopped: bool = False
     samples: list[tuple[float, int]] = field(default_factory=list)  # (time, lines done), a minute apart
+    recent: Recent = field(default_factory=Recent)  # of the closed shards
 
     @staticmethod
     def partition(model: str) -> str:
@@ -65,20 +68,25 @@ class Backlog(Record):
 
     def open_shard(self, now: float) -> None:
         if not self.stopped and self.opened < self.shards:
-            self.samples = self.samples or [(now, 0)]
+            self.samples = self.samples or [(now, self.closed.lines)]
             self.open.append(self.opened)
             self.opened += 1
 
-    def close_shard(self, number: int, tally: Tally) -> None:
+    def close_shard(self, number: int, shard: Shard) -> None:
         if number in self.open:
             self.open.remove(number)
-            self.closed += tally
+            self.closed += shard.tally
+            self.recent += shard.recent
 
     def stop(self) -> None:
         self.stopped = True
 
     def sample(self, done: int, now: float) -> None:
         self.samples = [*self.samples[-SAMPLES + 1 :], (now, done)]
+
+    def wait_for_turn(self) -> None:
+        """The time spent waiting says nothing of its rate."""
+        self.samples = []
 
     def warnings(self, done: int, now: float) -> set[str]:
         """What the last quarter of an hour says of a backlog whose turn it is."""
@@ -88,23 +96,37 @@ class Backlog(Record):
         if done == before:
             return {"stalled"} if now - since >= STALLED_AFTER else set()
         settled = now - since >= RATE_SECONDS
-        late = self.rate(done, now) * (self.deadline - now) < self.lines - done
+        late = self._steady_rate(done, now) * (self.deadline - now) < self.lines - done
         return {"will_miss_deadline"} if settled and late else set()
 
-    def rate(self, done: int, now: float) -> float:
-        """Lines a second, over the last few minutes."""
+    def rate(self, done: int, lately: float, now: float) -> float:
+        """Lines a second, over the last few minutes unless the rate of the last half minute contradicts that."""
+        steady = self._steady_rate(done, now)
+        is_too_slow_to_tell = 0 < steady * SECONDS < A_FEW_LINES and lately * SECONDS < A_FEW_LINES
+        return steady if is_too_slow_to_tell or 0.8 * lately < steady < 1.25 * lately else lately
+
+    def _steady_rate(self, done: int, now: float) -> float:
         if not self.samples:
             return 0.0
         then, before = next((s for s in self.samples[:-1] if now - s[0] <= RATE_SECONDS + 60), self.samples[-1])
         return max(done - before, 0) / max(now - then, 1.0)
 
 
-def running(backlogs: Iterable[Backlog], now: float) -> list[Backlog]:
-    """The backlogs whose turn it is: each owner's few with the nearest deadlines. Every owner's first comes first."""
-    taken: Counter[str] = Counter()
+def running(backlogs: Iterable[Backlog], waiting: Mapping[str, int], room: int, now: float) -> list[Backlog]:
+    """The backlogs whose turn it is. Every owner's first comes first.
+
+    Each owner's go in the order of their deadlines. One waits only while a few ahead of it have lines to send, and
+    enough of them to fill the `room`. `waiting` gives the lines of each batch that are claimed and not yet sent.
+    """
+    busy: Counter[str] = Counter()
+    supply: Counter[str] = Counter()
     ranked = []
     for backlog in sorted(backlogs, key=lambda backlog: (backlog.deadline, backlog.created_at)):
-        if backlog.is_wanted(now) and taken[backlog.owner] < RUNNING_PER_OWNER:
-            ranked.append((taken[backlog.owner], backlog))
-            taken[backlog.owner] += 1
+        owner = backlog.owner
+        if backlog.is_wanted(now) and (busy[owner] < RUNNING_PER_OWNER or supply[owner] < room):
+            ranked.append((busy[owner], backlog))
+            unopened = backlog.lines * (backlog.shards - backlog.opened) // backlog.shards
+            lines = unopened + waiting.get(backlog.batch_id, 0)
+            busy[owner] += lines > 0
+            supply[owner] += lines
     return [backlog for _, backlog in sorted(ranked, key=lambda pair: pair[0])]

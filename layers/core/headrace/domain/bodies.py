@@ -31,9 +31,3 @@ def outgoing(body: bytes, endpoint: str, model: Model) -> bytes:
     if not model.url:  # SageMaker's prefix-aware routing reads only a body's first bytes
         fields = {name: fields[name] for name in _PROMPT_FIELDS if name in fields} | fields
     return msgspec.json.encode(fields)
-
-
-def prompt_order(body: bytes) -> bytes:
-    """A sort key that puts lines with a shared prefix side by side, so that the server's prefix cache hits."""
-    fields = _fields(body)
-    return b"".join(fields[name] for name in _PROMPT_FIELDS if name in fields)

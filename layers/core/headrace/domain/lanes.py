@@ -4,41 +4,19 @@ The holder is the one worker that may start lines. Predecessors keep a share for
 have in flight, and a check borrows one. A share grows only into what the others leave, so the cap holds.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal, Self
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from headrace.domain.leases import LEASE, extended
+from headrace.domain.models import Model
 from headrace.domain.records import Key, Record
 from headrace.domain.replies import Trouble
+from headrace.domain.servers import Endings, Health, Search, ServerState
 
 RECENT = 10.0  # a success this fresh stands for a check
-FIRST_SIZE = 8
-
-
-@dataclass
-class Learned:
-    """What a window knows of its endpoint. It passes from a worker to its successor."""
-
-    size: float = FIRST_SIZE
-    limited_by: Literal["refusals", "timeouts"] | None = None
-    round_trip: float = 0.0
-    calm_rounds: float = 0.0
-    recent_answers: float = 0.0  # in about the last request timeout
-
-
-@dataclass(frozen=True)
-class Endings:
-    """How calls ended after their worker had retired. Where calls take minutes, that is all of them."""
-
-    answers: int = 0
-    seconds: float = 0.0  # that those answers took, together
-    timeouts: int = 0
-
-    def __add__(self, other: "Endings") -> "Endings":
-        return Endings(self.answers + other.answers, self.seconds + other.seconds, self.timeouts + other.timeouts)
-
-    def __sub__(self, other: "Endings") -> "Endings":
-        return Endings(self.answers - other.answers, self.seconds - other.seconds, self.timeouts - other.timeouts)
+STALE = 60.0  # a lane that has been empty for longer begins with a check
 
 
 @dataclass
@@ -46,36 +24,43 @@ class Share:
     until: float
     calls: int = 0
     wants: int = 0  # a guest's request, which the holder makes room for
-    told: Endings = field(default_factory=Endings)
+    in_flight: dict[str, int] = field(default_factory=dict)  # by server; a guest does not say
+    reported: dict[str, Endings] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Health:
-    address: str = ""
-    healthy_at: int = 0
-    trouble: Trouble | None = None
+class Strain:
+    """Why the holder may be sending less than its servers would take."""
 
-
-@dataclass(frozen=True)
-class Gauges:
-    """What the holder has learned, for its successor and for anyone who asks why a batch waits."""
-
-    window: Learned
-    in_flight: int
-    overloaded: bool
     backed_up: bool = False  # answers come faster than they can be stored
+    short_of_memory: bool = False
+    has_suspects: bool = False
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """What other workers are doing at one server."""
+
+    in_lane: int = 0  # the calls of predecessors and guests
+    in_other_lanes: int = 0
+    lanes: int = 1  # that are held
+    limit: float | None = None  # for all lanes together, where another lane is the one that finds it
+    saw_it_down: bool = False
 
 
 @dataclass
 class Lane(Record):
+    """Servers go by their replica's `Model.address`."""
+
     model: str
     number: int
     holder: str | None = None
     leaving: bool = False
     shares: dict[str, Share] = field(default_factory=dict)
-    health: Health = field(default_factory=Health)
-    gauges: Gauges | None = None
-    endings: Endings = field(default_factory=Endings)  # a running total, whose growth the holder learns from
+    servers: dict[str, ServerState] = field(default_factory=dict)
+    strain: Strain = field(default_factory=Strain)
+    # Running totals of the calls that ended after their worker had retired. Where calls take minutes, that is all.
+    ended: dict[str, Endings] = field(default_factory=dict)
 
     @classmethod
     def at(cls, model: str, number: int) -> Key[Self]:
@@ -94,22 +79,39 @@ class Lane(Record):
     def others_calls(self, party: str) -> int:
         return sum(share.calls for name, share in self.shares.items() if name != party)
 
+    def others_calls_to(self, address: str, party: str) -> int:
+        return sum(share.in_flight.get(address, share.calls) for name, share in self.shares.items() if name != party)
+
+    def server(self, address: str) -> ServerState:
+        return self.servers.get(address) or ServerState()
+
+    @property
+    def in_flight(self) -> int:
+        return sum(server.in_flight for server in self.servers.values())
+
+    def trouble(self) -> Trouble | None:
+        """What is wrong, if every server is down."""
+        troubles = [server.health.trouble for server in self.servers.values()]
+        return troubles[0] if troubles and all(troubles) else None
+
     def room(self, party: str, cap: int) -> int:
         """How many calls the holder may have in flight."""
         return max(cap - sum(max(s.calls, s.wants) for name, s in self.shares.items() if name != party), 0)
 
-    def vouches(self, address: str, since: float, now: float) -> bool:
-        """Whether it has seen the model answer at `address`: after `since`, or just now while at work."""
-        if self.health.address != address or self.health.trouble:
+    def vouches(self, address: str, endpoint: str, since: float, now: float) -> bool:
+        """Whether it has seen that server answer on the endpoint: after `since`, or just now while at work."""
+        health = self.server(address).health
+        if health.trouble or endpoint not in health.names:
             return False
-        return self.health.healthy_at > since or (self.is_held(now) and now - self.health.healthy_at < RECENT)
+        return health.healthy_at > since or (self.is_held(now) and now - health.healthy_at < RECENT)
 
     def take(self, worker: str, cap: int, now: float) -> None:
         if self.holder == worker or not self.is_free(now):
             return
+        if not any(share.until > now - STALE for share in self.shares.values() if not share.wants):
+            self.servers = {address: _lasting(server, now) for address, server in self.servers.items()}
+            self.strain, self.ended = Strain(), {}
         self.shares = self._live_shares(now)
-        if not self.shares:
-            self.gauges = None  # what was learned long ago is no guide
         self.holder, self.leaving = worker, False
         self.shares[worker] = Share(now + LEASE, self.room(worker, cap))
 
@@ -120,14 +122,17 @@ class Lane(Record):
             share.until = extended(share.until, now)
             share.calls = max(needs, self.room(worker, cap) if self.holder == worker else 0)
 
-    def report(self, worker: str, health: Health, gauges: Gauges, *, leaving: bool) -> None:
+    def report(self, worker: str, servers: Mapping[str, ServerState], strain: Strain, *, leaving: bool) -> None:
         if self.holder == worker:
-            self.health, self.gauges, self.leaving = health, gauges, leaving
+            self.servers, self.strain, self.leaving = dict(servers), strain, leaving
 
-    def tell(self, worker: str, endings: Endings) -> None:
-        """`endings` is the worker's own running total."""
+    def tell(self, worker: str, in_flight: Mapping[str, int], ended: Mapping[str, Endings]) -> None:
+        """`ended` holds the worker's own running totals."""
         if share := self.shares.get(worker):
-            self.endings, share.told = self.endings + (endings - share.told), endings
+            for address, total in ended.items():
+                news = total - share.reported.get(address, Endings())
+                self.ended[address] = self.ended.get(address, Endings()) + news
+            share.in_flight, share.reported = dict(in_flight), dict(ended)
 
     def excess(self, cap: int, now: float) -> int:
         """The calls by which it is still above a cap that has been divided anew."""
@@ -145,11 +150,39 @@ class Lane(Record):
         if cap - self.others_calls(guest) >= calls:
             share.calls = calls
 
-    def leave(self, party: str, health: Health | None = None) -> None:
+    def leave(self, party: str) -> None:
         self.step_down(party)
         self.shares.pop(party, None)
-        if health:
-            self.health = health
+
+    def note_check(self, address: str, endpoint: str, name: str | None, now: float) -> None:
+        """A guest's check has passed. While a worker holds the lane, that worker's word counts."""
+        if not self.is_held(now):
+            server = _lasting(self.server(address), now)
+            self.servers[address] = replace(
+                server, health=Health(int(now), None, server.health.names | {endpoint: name})
+            )
 
     def _live_shares(self, now: float) -> dict[str, Share]:
         return {name: share for name, share in self.shares.items() if share.until > now}
+
+
+def _lasting(server: ServerState, now: float) -> ServerState:
+    """What still holds when the work has had a break: the limit that was found, and a recent success."""
+    is_fresh = now - server.health.healthy_at < STALE and not server.health.trouble
+    search = server.search
+    found = Search(search.base or search.limit, search.ramping, search.step, since=now)
+    return ServerState(server.health if is_fresh else Health(), search=found)
+
+
+def steering_lane(lanes: Sequence[Lane], now: float) -> Lane:
+    """The one that finds the limit for all."""
+    return next((lane for lane in lanes if lane.is_held(now)), lanes[0])
+
+
+def open_lanes(model: Model, lanes: Sequence[Lane], now: float) -> Sequence[Lane]:
+    """Those that a worker may take. Under `auto` they open as the limit grows."""
+    if not model.is_auto:
+        return lanes
+    steering = steering_lane(lanes, now)
+    limit = sum(steering.server(replica.address).search.limit for replica in model.replicas)
+    return lanes[: math.ceil(limit / model.lane_cap(0))]

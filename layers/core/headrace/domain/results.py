@@ -40,6 +40,10 @@ class Tally:
     def lines(self) -> int:
         return self.completed + self.failed
 
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
 
 @dataclass(frozen=True, slots=True)
 class Result:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from headrace.domain.leases import LEASE, extended
+from headrace.domain.recent import Recent
 from headrace.domain.records import Key, Record
 from headrace.domain.results import Tally
 
@@ -37,6 +38,8 @@ class Marks:
     attempts: int = 0  # failures while the endpoint was well
     strikes: int = 0  # crashes of the endpoint while it was in flight
     rebuffs: int = 0  # overload replies while other lines got through
+    lone_strikes: int = 0  # of the strikes, those with no other line in flight
+    struck_at: int = 0
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Shard(Record):
     marks: dict[int, Marks] = field(default_factory=dict)
     epoch: int = 0
     sealed: bool = False
+    recent: Recent = field(default_factory=Recent)
 
     @classmethod
     def at(cls, shard_id: str) -> Key[Self]:
@@ -78,6 +82,9 @@ class Shard(Record):
     def resize(self, size: int) -> None:
         if not self.epoch:
             self.size = size
+
+    def is_claimed(self, now: float) -> bool:
+        return bool(self._live_claims(now))
 
     def free_lines(self, now: float) -> int:
         if self.sealed:
@@ -101,12 +108,15 @@ class Shard(Record):
         if claim is None:
             return
         self.marks |= {position: mark for position, mark in marks.items() if claim.lines >> position & 1}
+        before = self.tally
         for position, tally in stored.items():
             if claim.lines >> position & 1:
                 self.done |= 1 << position
                 self.failed |= tally.failed << position
                 self.tally += tally
                 self.marks.pop(position, None)
+        if lines := self.tally.lines - before.lines:
+            self.recent += Recent.of(lines, self.tally.tokens - before.tokens, now)
         claim.lines &= keep & ~self.done
         claim.until = extended(claim.until, now)
         if not claim.lines:

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 
 import aiohttp
 
@@ -13,7 +12,7 @@ from headrace.aws.deployments import endpoint_of
 from headrace.aws.stack import Stack
 from headrace.backends.connect import connect
 from headrace.backends.protocol import Backend
-from headrace.domain.lanes import Health, Lane
+from headrace.domain.lanes import Lane
 from headrace.domain.leases import RENEW_AFTER
 from headrace.domain.models import Model
 from headrace.models.registry import secret_headers
@@ -41,17 +40,12 @@ class NoRoom(Exception):
         )
 
 
-@dataclass
-class Visit:
-    health: Health | None = None  # what the guest found, to be left on the lane
-
-
 @asynccontextmanager
 async def borrowed(
     stack: Stack, model: Model, *, lane: int = 0, calls: int = 1, patience: float
-) -> AsyncIterator[Visit]:
+) -> AsyncIterator[None]:
     """Borrow room for `calls` calls on a lane. Its holder, if any, gives way as its own calls end."""
-    guest, blank, visit = f"guest-{secrets.token_hex(6)}", Lane(model.name, lane), Visit()
+    guest, blank = f"guest-{secrets.token_hex(6)}", Lane(model.name, lane)
 
     async def ask() -> bool:
         latest = await asyncio.to_thread(
@@ -71,9 +65,9 @@ async def borrowed(
                 raise NoRoom(model)
             await asyncio.sleep(0.25)
         keeper = asyncio.create_task(keep())
-        yield visit
+        yield
     finally:
         if keeper:
             over.set_result(None)
             await keeper  # a renewal that landed after the leaving would hold the room for a whole lease
-        await asyncio.to_thread(stack.state.upsert, blank, lambda record: record.leave(guest, visit.health))
+        await asyncio.to_thread(stack.state.upsert, blank, lambda record: record.leave(guest))

@@ -13,34 +13,19 @@ from headrace.domain.results import Tally
 from headrace.domain.shards import bits
 from headrace.telemetry import logger
 from headrace.worker import claims
+from headrace.worker.meter import Meter
+from headrace.worker.policy.holdings import Holdings
 from headrace.worker.policy.jobs import Holding
 from headrace.worker.sender import Sender
 
-ROOMY_BODY_BYTES, MOST_BODY_BYTES = 96 << 20, 256 << 20
-AN_OWNERS_DUE = 2 << 20
-MOST_UNFLUSHED_BYTES = 32 << 20
-MOST_UNFLUSHED_LINES = 4000
 AT_ONCE = 8  # claims, and flushes; threads must be left for the lane's renewal
 
 
 class ClaimBuffer:
-    def __init__(self, stack: Stack, worker: str, sender: Sender) -> None:
-        self.holdings: list[Holding] = []
-        self.flushed = Tally()
-        self._stack, self._sender = stack, sender
+    def __init__(self, stack: Stack, worker: str, holdings: Holdings, sender: Sender, meter: Meter) -> None:
+        self._stack, self._holdings, self._sender, self._meter = stack, holdings, sender, meter
         self._tokens = (f"{worker}.{n}" for n in itertools.count())
         self._claiming, self._flushing = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(AT_ONCE)
-
-    def is_backed_up(self) -> bool:
-        """Whether so much is unflushed that sending more would only add to what a crash loses."""
-        return (
-            sum(len(holding.results) for holding in self.holdings) >= MOST_UNFLUSHED_LINES
-            or sum(holding.result_bytes for holding in self.holdings) >= MOST_UNFLUSHED_BYTES
-        )
-
-    @property
-    def has_one_to_let_go(self) -> bool:
-        return any(not holding.unfinished for holding in self.holdings)
 
     async def claim(self, backlogs: list[Backlog]) -> bool:
         """Claim a shard of each backlog, as far as memory allows. Says whether any line was gained."""
@@ -49,18 +34,12 @@ class ClaimBuffer:
     async def flush(self) -> bool:
         """Write what is new, and renew the claims that need it. Says whether all went well."""
         now = self._stack.now()
-        due = [h for h in self.holdings if h.has_news or extended(h.claim.until, now) != h.claim.until]
+        due = [h for h in self._holdings if h.has_news or extended(h.claim.until, now) != h.claim.until]
         return all(await asyncio.gather(*map(self._flush, due)))
-
-    def _has_memory_for(self, owner: str) -> bool:
-        """Others' slow lines must not keep out an owner who holds next to nothing."""
-        held = sum(holding.body_bytes for holding in self.holdings)
-        theirs = sum(holding.body_bytes for holding in self.holdings if holding.backlog.owner == owner)
-        return held < (MOST_BODY_BYTES if theirs < AN_OWNERS_DUE else ROOMY_BODY_BYTES)
 
     async def _claim(self, backlog: Backlog) -> bool:
         async with self._claiming:
-            if not self._has_memory_for(backlog.owner):
+            if self._holdings.has_all_of(backlog) or not self._holdings.has_memory_for(backlog.owner):
                 return False
             try:
                 claimed = await asyncio.to_thread(claims.claim_lines, self._stack, backlog, next(self._tokens))
@@ -69,7 +48,7 @@ class ClaimBuffer:
                 return False
         if claimed:
             holding, jobs = claimed
-            self.holdings.append(holding)
+            self._holdings.add(holding)
             self._sender.queue(jobs)
             logger.info("Lines claimed", batch_id=backlog.batch_id, shard=holding.shard, lines=len(jobs))
         return claimed is not None
@@ -102,16 +81,16 @@ class ClaimBuffer:
             flush, stored = replace(flush, results={}, keep=flush.keep | bits(flush.results)), False
         claim = await asyncio.to_thread(claims.commit, self._stack, flush)
         holding.flushed(flush.results, flush.marks)
-        self.flushed = sum((result.tally for result in flush.results.values()), self.flushed)
+        self._meter.stored(sum((result.tally for result in flush.results.values()), Tally()))
         if claim:
             holding.claim = claim
         elif flush.keep:
             self._drop(holding, "another worker has taken it")
         else:
-            self.holdings.remove(holding)
+            self._holdings.remove(holding)
         return stored
 
     def _drop(self, holding: Holding, reason: str) -> None:
         logger.warning("A claim is lost", batch_id=holding.backlog.batch_id, shard=holding.shard, reason=reason)
         self._sender.abort(lambda job: job.holding is holding)
-        self.holdings.remove(holding)
+        self._holdings.remove(holding)

@@ -76,6 +76,6 @@ def commit(stack: Stack, flush: Flush) -> Claim | None:
 
 
 def close_shard(stack: Stack, backlog: Backlog, number: int, shard: Shard) -> None:
-    backlog = stack.state.change(backlog.key, lambda latest: latest.close_shard(number, shard.tally))
+    backlog = stack.state.change(backlog.key, lambda latest: latest.close_shard(number, shard))
     if backlog.finished:
         stack.batch_machine.resume(stack.state.need(Batch.at(backlog.batch_id)).token)

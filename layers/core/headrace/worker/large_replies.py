@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 from headrace.worker.wakeup import Wakeup
 
 AT_ONCE = 4
+LONGEST_TURN = 2.0  # a reply that stalls is still read, but keeps no other waiting
 
 
 class LargeReplies:
@@ -18,7 +19,13 @@ class LargeReplies:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        async with self._places:
+        await self._places.acquire()
+        with ExitStack() as place:
+            place.callback(self._places.release)
             while self._is_closed():
                 await self._wakeup.wait(1)
-            yield
+            timer = asyncio.get_running_loop().call_later(LONGEST_TURN, place.close)
+            try:
+                yield
+            finally:
+                timer.cancel()

@@ -1,39 +1,36 @@
-"""The request loop. It touches no AWS service, so nothing that AWS does can stall it."""
+"""The request loop: it deals lines to a lane's servers. It touches no AWS service, so AWS cannot stall it."""
 
 import asyncio
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from random import Random
 
-from headrace.backends.check import check
 from headrace.backends.protocol import Backend
-from headrace.domain import results
-from headrace.domain.answers import Answer, read_answer
 from headrace.domain.backlogs import Backlog
-from headrace.domain.bodies import outgoing
-from headrace.domain.lanes import Endings, Gauges, Health, Lane, Learned
+from headrace.domain.lanes import Lane, Neighbours, Strain
 from headrace.domain.leases import LEASE
 from headrace.domain.models import Model
-from headrace.domain.replies import Meaning, NoReply, Reply, Trouble, meaning_of
-from headrace.models.connect import CHECK_SECONDS
-from headrace.telemetry import logger
+from headrace.domain.results import Result
+from headrace.domain.servers import Endings, ServerState
 from headrace.worker.large_replies import LargeReplies
-from headrace.worker.policy import retries
+from headrace.worker.meter import Meter
+from headrace.worker.policy.holdings import Holdings
 from headrace.worker.policy.jobs import Job
-from headrace.worker.policy.limits import Window
-from headrace.worker.policy.outages import OutageDetector, Verdict
+from headrace.worker.policy.retries import Outcome
 from headrace.worker.policy.scheduler import Scheduler
-from headrace.worker.wakeup import Wakeup
+from headrace.worker.policy.trials import Company, overdue_at
+from headrace.worker.server import Replica, Server, Surroundings
+from headrace.worker.wakeup import Wakeups
 
-CHECKS_FOR_A_5XX = 3  # one bad replica behind a load balancer is no outage
+LOOK_AT_SUSPECTS = 0.25
+WAIT_FOR_A_CRASHED_SERVER = 60.0  # before suspects go to another, which they may bring down too
 
 
 @dataclass(frozen=True)
 class Target:
     model: Model
-    backend: Backend
+    backends: list[Backend]  # one for each replica
     timeout: float
 
 
@@ -42,8 +39,10 @@ class Permit:
     """What the lane allows at the moment."""
 
     room: int = 0  # calls in flight here
-    elsewhere: int = 0  # calls that predecessors and guests have in flight, which count against the window
     until: float = 0.0
+    neighbours: Mapping[str, Neighbours] = field(default_factory=dict)  # by server
+    suspects: bool = False  # whether this worker is the one that may send them
+    alone: bool = False  # whether every other lane is empty
 
 
 class Sender:
@@ -51,206 +50,244 @@ class Sender:
         self,
         target: Target,
         lane: Lane,
+        holdings: Holdings,
+        wakeups: Wakeups,
+        *,
         tasks: asyncio.TaskGroup,
         clock: Callable[[], float],
         random: Random,
+        meter: Meter,
     ) -> None:
-        self.target, self.permit = target, Permit()
-        self.scheduler = Scheduler(lane.number, random)
-        self.errors: Counter[str] = Counter()
-        self.retired = False  # it starts no more lines, and what it learns is for its successor
-        self.endings = Endings()
-        self.is_held_back: Callable[[], bool] = lambda: False
-        self.on_change: Callable[[], None] = lambda: None
-        self._lane, self._tasks, self._now, self._random = lane.number, tasks, clock, random
-        self._window = Window(lane.gauges.window if lane.gauges else Learned(), clock())
-        known = lane.health.address == target.model.address
-        self._detector = OutageDetector(verified=known, trouble=lane.health.trouble if known else None)
-        self._detector.healthy_at = lane.health.healthy_at if known else 0
-        self._calls: dict[Job, asyncio.Task[None]] = {}
-        self._check: asyncio.Task[None] | None = None
-        self._wakeup, self._large_replies = Wakeup(), LargeReplies(lambda: self.is_held_back())
+        self._target, self._lane, self._holdings, self._wakeups = target, lane.number, holdings, wakeups
+        self._large_replies = LargeReplies(holdings.is_backed_up)
+        self._around = Surroundings(
+            tasks, clock, random, meter, wakeups.sending, self._large_replies.turn, self._settle
+        )
+        self._scheduler, self._permit = Scheduler(lane.number, random), Permit()
+        self._servers = {
+            replica.model.address: Server(replica, lane.server(replica.model.address), self._around)
+            for replica in self._replicas()
+        }
+        self._removed: list[Server] = []  # from the model; their calls may finish
+        self._at_retirement: dict[str, Endings] | None = None
+        self._hungry: set[str] = set()
+        self._wants_to_be_alone = False
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @property
+    def retired(self) -> bool:
+        """Whether it starts no more lines. What it learns then is for its successor."""
+        return self._at_retirement is not None
 
     @property
     def in_flight(self) -> int:
-        return len(self._calls) + self._detector.slots
+        return sum(server.in_flight for server in self._everyone())
+
+    @property
+    def needs(self) -> int:
+        """The calls that it may have in flight before its next permit."""
+        return max(self.in_flight, self._permit.room)
 
     @property
     def round_trip(self) -> float:
-        return self._window.learned.round_trip
+        return max(server.round_trip for server in self._servers.values())
 
-    def gauges(self) -> Gauges:
-        window, in_flight = self._window, self.in_flight + self.permit.elsewhere
-        return Gauges(replace(window.learned), in_flight, window.overloaded, self.is_held_back())
+    @property
+    def appetite(self) -> int:
+        """How many calls it would keep in flight, if it had the lines."""
+        now, cap = self._around.now(), self._target.model.lane_cap(self._lane)
+        return min(sum(server.limit(now) for server in self._servers.values()), cap)
 
-    def health(self) -> Health:
-        detector = self._detector
-        address = self.target.model.address if detector.verified or detector.trouble else ""
-        return Health(address, int(detector.healthy_at), detector.trouble)
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._scheduler.suspects()) or any(server.suspects_out() for server in self._servers.values())
+
+    @property
+    def wants_to_be_alone(self) -> bool:
+        return self._wants_to_be_alone or any(server.has_a_lone_call for server in self._servers.values())
+
+    def states(self) -> dict[str, ServerState]:
+        return {address: server.state(self._around.now()) for address, server in self._servers.items()}
+
+    def strain(self) -> Strain:
+        is_dry = not any(self._scheduler.fresh_lines().values())
+        return Strain(self._holdings.is_backed_up(), is_dry and self._holdings.is_full, is_dry and self.has_suspects)
+
+    def calls(self) -> dict[str, int]:
+        return {address: server.in_flight for address, server in self._servers.items()}
+
+    def ended_in_retirement(self) -> dict[str, Endings]:
+        before = self._at_retirement or {}
+        return {
+            address: server.ended - before[address] for address, server in self._servers.items() if address in before
+        }
+
+    def learn(self, address: str, endings: Endings) -> None:
+        if server := self._servers.get(address):
+            server.learn(endings, self._around.now())
+
+    def hungry(self) -> set[str]:
+        """The batches for which to claim more lines."""
+        self._hungry = self._scheduler.hungry(self.appetite // 2, self._around.now())
+        return self._hungry
+
+    def fresh_lines(self) -> dict[str, int]:
+        return self._scheduler.fresh_lines()
 
     def allow(self, permit: Permit) -> None:
-        self.permit = permit
-        self._wakeup.set()
+        self._permit = replace(permit, room=0) if self.retired else permit
+        for address, server in self._servers.items():
+            server.meet(permit.neighbours.get(address, Neighbours()), has_model_to_itself=permit.alone)
+        self._wakeups.sending.set()
 
     def look_again(self) -> None:
-        self._wakeup.set()
+        self._wakeups.sending.set()
         self._large_replies.look_again()
 
     def retire(self) -> None:
-        self.retired, self.permit = True, replace(self.permit, room=0)
+        if not self.retired:
+            self._at_retirement = {address: server.ended for address, server in self._servers.items()}
+        self._permit = replace(self._permit, room=0)
         self.serve([])
 
-    def learn(self, endings: Endings, now: float) -> None:
-        """From its own calls, or a predecessor's."""
-        if self.retired:
-            self.endings += endings
-        if endings.answers:
-            self._window.answered(endings.answers, endings.seconds / endings.answers, self.target.timeout, now)
-            self._detector.healthy_at = now
-        if endings.timeouts:
-            self._window.timed_out(self.target.timeout, now)
-            self._detector.ask_for_proof()
-
     def retarget(self, target: Target) -> None:
-        if target.model.address != self.target.model.address:
-            self._stop_checking()
-            self._detector.moved()
-        self.target = target
+        """A new replica gets no line before a check, as some servers answer to any name."""
+        self._target, before, self._servers = target, self._servers, {}
+        for replica in self._replicas():
+            server = before.pop(replica.model.address, None) or Server(replica, ServerState(), self._around)
+            server.configure(replica)
+            self._servers[server.address] = server
+        for address in before:
+            self._scheduler.release(address)
+        self._removed = [server for server in (*self._removed, *before.values()) if server.in_flight]
+        self._wakeups.sending.set()
 
     def serve(self, backlogs: Iterable[Backlog]) -> None:
         """Start lines of just these batches from now on. The others' waiting lines are given back."""
-        for job in self.scheduler.serve(backlogs):
+        for job in self._scheduler.serve([] if self.retired else backlogs):
             job.give_back()
-        self._wakeup.set()
+        self._wakeups.sending.set()
+
+    def set_paces(self, per_minute: Mapping[str, int], lanes: int) -> None:
+        self._scheduler.set_paces(per_minute, lanes, self._around.now())
 
     def queue(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            if not self.scheduler.add(job):
+            if not self._scheduler.add(job):
                 job.give_back()
-        self._wakeup.set()
+        self._wakeups.sending.set()
 
     def abort(self, unwanted: Callable[[Job], bool]) -> None:
         """Hang up on these lines and give them back, whether in flight, in doubt or waiting."""
-        out = [job for job in self._calls if unwanted(job)]
-        for job in out:
-            self._calls.pop(job).cancel()
-        for job in out + self._detector.withdraw(unwanted):
-            self.scheduler.back(job)
+        for server in self._everyone():
+            for job in server.abort(unwanted):
+                self._scheduler.back(job)
+                job.give_back()
+        for job in self._scheduler.withdraw(unwanted):
             job.give_back()
-        for job in self.scheduler.withdraw(unwanted):
-            job.give_back()
-        self._wakeup.set()
+        self._wakeups.sending.set()
 
     async def run(self) -> None:
         try:
             while True:
-                now = self._now()
-                if now < self.permit.until:
-                    wake_at = min(self._fill(now), self.permit.until)
+                now = self._around.now()
+                if now < self._permit.until:
+                    wake_at = min(self._tend(now), self._fill(now), self._permit.until)
                 else:  # a renewal may hang, and the cap must hold without it
                     self._hang_up()
                     wake_at = now + LEASE
-                self.on_change()
-                await self._wakeup.wait(max(wake_at - now, 0.001))
+                self._wake_the_others()
+                await self._wakeups.sending.wait(max(wake_at - now, 0.001))
         finally:
             self._hang_up()
 
+    def _replicas(self) -> list[Replica]:
+        model, backends, timeout = self._target.model, self._target.backends, self._target.timeout
+        cap = model.lane_cap(self._lane)
+        return [Replica(each, backend, timeout, cap) for each, backend in zip(model.replicas, backends, strict=True)]
+
+    def _everyone(self) -> list[Server]:
+        return [*self._servers.values(), *self._removed]
+
     def _hang_up(self) -> None:
-        self._stop_checking()
-        if self.in_flight:
+        for server in self._everyone():
+            server.stop_asking()
+        if self._holdings and self._permit.until:
+            self._permit = replace(self._permit, until=0.0)
             self.abort(lambda _: True)
+
+    def _wake_the_others(self) -> None:
+        if self._holdings.is_backed_up() or self._holdings.has_one_to_let_go:
+            self._wakeups.flushing.set()
+        before = self._hungry
+        if self.hungry() - before:
+            self._wakeups.claiming.set()
+
+    def _tend(self, now: float) -> float:
+        fair_share, wake_at = math.ceil(self._target.model.lane_cap(self._lane) / len(self._servers)), math.inf
+        for server in self._everyone():
+            if not server.is_up:
+                self._scheduler.release(server.address)
+            if self._holdings.is_backed_up():
+                server.is_not_read(now)
+            example = self._scheduler.any_line if server.address in self._servers else lambda: None
+            has_slot = self.in_flight < self._permit.room
+            wake_at = min(wake_at, server.tend(now, has_slot=has_slot, fair_share=fair_share, example=example))
+        return wake_at
 
     def _fill(self, now: float) -> float:
         """Start all that may start. Returns when there will be more to start, if nothing else happens first."""
-        detector, window, permit = self._detector, self._window, self.permit
-        if detector.check_due_at() <= now and (detector.doubts or len(self._calls) < permit.room):
-            detector.check_begins(now)
-            self._check = self._tasks.create_task(self._run_check())
-        if detector.paused or self.is_held_back():
-            return due if (due := detector.check_due_at()) > now else math.inf
-        while self.in_flight < permit.room:
-            if self.in_flight + permit.elsewhere >= window.limit(now):
-                window.filled(self.target.model.lane_cap(self._lane), now)
-                if self.in_flight + permit.elsewhere >= window.limit(now):
-                    return window.widens_at()
-            job = self.scheduler.next(now)
-            if job is None:
-                return self.scheduler.ready_at()
-            job.sent_at, job.request_id = now, f"req_{self._random.getrandbits(96):024x}"
-            self._calls[job] = self._tasks.create_task(self._call(job))
-        return math.inf
+        if self._holdings.is_backed_up():
+            return math.inf
+        takers = [server for server in self._servers.values() if server.is_up]
+        up, room = len(takers), self._permit.room - self.in_flight
+        has_suspects = self._permit.suspects and bool(self._scheduler.suspects())
+        for_suspects = self._server_for_suspects(now) if has_suspects else None
+        wake_at, self._wants_to_be_alone = now + LOOK_AT_SUSPECTS if has_suspects else math.inf, False
+        usual = self.round_trip or 1.0
+        while takers and room > 0:
+            # Under one cap for all, a slow server gets fewer calls.
+            server = min(takers, key=lambda each: (each.in_flight + 1) * (each.round_trip or usual))
+            due = server.room_at(now)
+            if due <= now and self._send_one(server, up, now, with_suspects=server is for_suspects):
+                room -= 1
+                continue
+            takers.remove(server)
+            due = max(due, self._scheduler.ready_at(server.address, up))
+            wake_at = min(wake_at, due) if due > now else wake_at
+        return wake_at
 
-    async def _call(self, job: Job) -> None:
-        target, endpoint = self.target, job.holding.backlog.endpoint
-        body = outgoing(job.body, endpoint, target.model)
-        reply = await target.backend.send(endpoint, body, job.request_id, target.timeout, self._large_replies.turn)
-        if self._calls.pop(job, None):
-            self._take_in(job, reply, self._now())
-            self._pass_verdicts()
+    def _send_one(self, server: Server, up: int, now: float, *, with_suspects: bool) -> bool:
+        scheduler = self._scheduler
+        suspect = scheduler.next_suspect(now) if with_suspects else None
+        company = server.company_for(suspect, len(scheduler.suspects()), now) if suspect else Company.NOT_YET
+        is_overdue = suspect is not None and company is not Company.NOT_YET and now >= overdue_at(suspect, company)
+        if not is_overdue and (job := scheduler.next(server.address, up, now)):
+            server.send(job, now)
+            return True
+        if suspect is None or company is Company.NOT_YET:
+            return False
+        if company is Company.NOBODY and not server.is_empty:
+            self._wants_to_be_alone = is_overdue or not server.in_flight
+            return False
+        scheduler.take_suspect(suspect, now)
+        server.send(suspect, now, alone=company is Company.NOBODY)
+        return True
 
-    def _take_in(self, job: Job, reply: Reply | NoReply, now: float) -> None:
-        meaning, in_flight = meaning_of(reply), self.in_flight + self.permit.elsewhere
-        if isinstance(reply, NoReply):
-            self.errors["timeout" if reply.cause == "timeout" else "connection"] += 1
-            if reply.cause == "timeout" and not job.marks.attempts:
-                self.learn(Endings(timeouts=1), now)
-            self._detector.doubt(job, reply, now)
-        elif isinstance(answer := read_answer(job.holding.backlog.endpoint, reply), Answer):
-            self.learn(Endings(1, now - job.sent_at), now)
-            self._detector.answered(job.sent_at, now)
-            self._settle(job, results.answered(job.id, job.custom_id, job.request_id, answer))
-        elif meaning is Meaning.REFUSAL:
-            self.errors["refused"] += 1
-            self._settle(job, results.refused(job.id, job.custom_id, job.request_id, reply))
-        elif meaning is Meaning.OVERLOAD:
-            self.errors["overload"] += 1
-            self._rebuff(job, reply, in_flight, now)
-        else:
-            self.errors["server"] += 1
-            self._detector.doubt(job, reply, now)
+    def _server_for_suspects(self, now: float) -> Server | None:
+        usable = (
+            each for each in self._servers.values() if each.is_up or now < each.fell_at + WAIT_FOR_A_CRASHED_SERVER
+        )
+        return max(usable, key=lambda server: server.fell_at, default=None)
 
-    def _rebuff(self, job: Job, reply: Reply, in_flight: int, now: float) -> None:
-        is_repeat = bool(job.refusals or job.marks.rebuffs)
-        others_pass = is_repeat and self._detector.proven_at >= job.refused_at
-        if not (others_pass and job.marks.rebuffs):  # by then it says more about the line than about the endpoint
-            self._window.refused(job.id, in_flight, reply.retry_after, now)
-        # Only another line's success shows that the fault is this one's. Failing that, a check's must do.
-        if is_repeat and not self.scheduler.put_a_fresh_line_first() and not in_flight:
-            self._detector.ask_for_proof()
-        self._settle(job, retries.after_overload(job, reply, now, self._random, others_pass=others_pass))
-
-    async def _run_check(self) -> None:
-        target, detector = self.target, self._detector
-        for _ in range(CHECKS_FOR_A_5XX):
-            found = await check(target.backend, target.model, min(target.timeout, CHECK_SECONDS))
-            trouble = found if isinstance(found, Trouble) else None
-            if trouble is None or trouble.cause != "server" or detector.paused:
-                break
-        was_down, self._check = detector.trouble is not None, None
-        detector.check_ended(trouble, self._now())
-        if detector.trouble and not was_down:
-            logger.warning("The endpoint is down", cause=detector.trouble.cause, detail=detector.trouble.message)
-        elif was_down and not detector.trouble:
-            logger.info("The endpoint is back")
-            self._window.restart()
-        self._pass_verdicts()
-
-    def _stop_checking(self) -> None:
-        if self._check:
-            self._check.cancel()
-            self._check = None
-            self._detector.check_abandoned()
-
-    def _pass_verdicts(self) -> None:
-        for doubt, verdict in self._detector.verdicts():
-            if verdict is Verdict.STRIKE:
-                self.errors["crash"] += 1
-            self._settle(doubt.job, retries.after_verdict(doubt.job, doubt.reply, verdict, self._random))
-        self._wakeup.set()
-
-    def _settle(self, job: Job, outcome: results.Result | retries.Again) -> None:
-        self.scheduler.back(job)
-        if isinstance(outcome, results.Result):
+    def _settle(self, job: Job, outcome: Outcome) -> None:
+        self._scheduler.back(job)
+        if isinstance(outcome, Result):
             job.finish(outcome)
-        elif not self.scheduler.add(job, None if outcome.after is None else self._now() + outcome.after):
+            if outcome.tally.completed and (first := self._servers.get(job.failed_on)):
+                first.outdone(job)
+        elif not self._scheduler.add(job, None if outcome.after is None else self._around.now() + outcome.after):
             job.give_back()

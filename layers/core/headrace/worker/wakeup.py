@@ -1,6 +1,7 @@
 """How one of a worker's loops wakes another."""
 
 import asyncio
+from dataclasses import dataclass, field
 
 
 class Wakeup:
@@ -19,3 +20,13 @@ class Wakeup:
         finally:
             timer.cancel()
             self._event.clear()
+
+
+@dataclass(frozen=True)
+class Wakeups:
+    """One for each loop."""
+
+    sending: Wakeup = field(default_factory=Wakeup)
+    lane: Wakeup = field(default_factory=Wakeup)
+    claiming: Wakeup = field(default_factory=Wakeup)
+    flushing: Wakeup = field(default_factory=Wakeup)

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from headrace.domain.backlogs import Backlog
 from headrace.domain.plans import Place, ShardLine
+from headrace.domain.replies import Example
 from headrace.domain.results import Result
 from headrace.domain.shards import Claim, Marks, Shard
 
 SUSPECT_STRIKES = 2
-MAX_STRIKES = 4
 
 
 @dataclass(eq=False)
@@ -26,6 +26,7 @@ class Holding:
     result_bytes: int = 0
     marks: dict[int, Marks] = field(default_factory=dict)
     flushes: int = 0
+    is_whole: bool = False  # it has every line of the shard that is not done, so there is none to look for
 
     @property
     def shard_id(self) -> str:
@@ -38,8 +39,9 @@ class Holding:
     def jobs(self, shard: Shard, lines: list[ShardLine]) -> list["Job"]:
         self.places = {line.place.position: line.place for line in lines}
         self.body_bytes = sum(len(line.body) for line in lines)
+        self.is_whole = len(shard.claims) == 1
         return [
-            Job(self, position, line.id, line.custom_id, line.body, shard.marks.get(position, Marks()))
+            Job(self, position, line.id, line.custom_id, line.body, shard.marks.get(position, Marks()), line.shared)
             for position, line in zip(self.places, lines, strict=True)
         ]
 
@@ -60,23 +62,33 @@ class Job:
     custom_id: str
     body: bytes
     marks: Marks
+    shared: int = 0  # how much of its prompt the line before it has too
     request_id: str = ""
     sent_at: float = 0.0
-    goes_alone: bool = False  # its last attempt, after failing beside others
-    refusals: int = 0
-    refused_at: float = 0.0
+    crowd: int = 0  # the calls in flight at that server then
+    due: float = 0.0
+    failed_on: str = ""  # the server that last failed it while passing its checks
+    failed_at: float = 0.0
+    was_refused: bool = False  # with a 400
+    overloads: int = 0
+    hang_ups: int = 0
 
     @property
     def batch_id(self) -> str:
         return self.holding.backlog.batch_id
 
     @property
-    def is_suspect(self) -> bool:
-        return self.marks.strikes >= SUSPECT_STRIKES or self.goes_alone
+    def example(self) -> Example:
+        return Example(self.holding.backlog.endpoint, self.body)
 
     @property
-    def is_on_last_chance(self) -> bool:
-        return self.marks.strikes >= MAX_STRIKES - 1 or self.goes_alone
+    def is_fresh(self) -> bool:
+        """How such a line fares is evidence about the server."""
+        return not (self.marks.attempts or self.marks.rebuffs or self.overloads)
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.marks.strikes >= SUSPECT_STRIKES
 
     def mark(self, marks: Marks) -> None:
         self.marks = self.holding.marks[self.position] = marks
@@ -84,9 +96,13 @@ class Job:
     def finish(self, result: Result) -> None:
         self.holding.results[self.position] = result
         self.holding.result_bytes += len(result.text)
-        self.give_back()
+        self._let_go()
 
     def give_back(self) -> None:
         """Let go of the line. Without a result, the next flush frees it for another claim."""
+        self.holding.is_whole = False
+        self._let_go()
+
+    def _let_go(self) -> None:
         self.holding.unfinished &= ~(1 << self.position)
         self.holding.body_bytes -= len(self.body)

@@ -1,122 +1,108 @@
-"""How many calls to keep in flight, when only the endpoint knows how many it can take."""
+"""How many calls one lane keeps in flight at one server."""
 
 import math
 from dataclasses import replace
 
-from headrace.domain.lanes import FIRST_SIZE, Learned
+from headrace.domain.lanes import Neighbours
+from headrace.domain.models import Model
+from headrace.domain.replies import Load
+from headrace.domain.servers import Endings, Pushback, Search
+from headrace.worker.policy.auto import Auto
+from headrace.worker.policy.shared import Shared
+from headrace.worker.policy.window import Window
 
-DOUBLE_EVERY = 0.1  # a full server refuses at once, so there is no need to wait for answers before growing
-CUT = 0.9  # halving would leave a quarter of the slots idle
-STRAY_REFUSALS = 0.04  # up to this share of calls, refusals say nothing about capacity
-SHORTEST_ROUND, LONGEST_ROUND = 0.05, 5.0
-LONGEST_RETRY_AFTER = 300.0
+FIRST_CREDIT, MOST_CREDIT = 8, 32
+QUICKEST_READINGS, SLOWEST_READINGS, WITHOUT_GAUGES = 0.25, 2.0, 15.0
 
 
-class Window:
-    """Doubles until the endpoint pushes back. Then it is cut gently, and recovers faster the longer all is calm."""
+class Limit:
+    """The window always applies. Under `auto` or `shared`, so does the limit that their search finds."""
 
-    def __init__(self, learned: Learned, now: float) -> None:
-        self.learned = replace(learned)
-        self._grown_at = self._counted_at = now
-        self._cut_at = self._measuring_until = self._rest_until = -math.inf
-        self._accepted = self._fruitless_rests = 0
-        self._refused_share = 0.0
-        self._last_refused = ""
+    def __init__(self, model: Model, cap: int, pushback: Pushback, search: Search, now: float) -> None:
+        self._window, self._search = Window(pushback, now), replace(search)
+        self._neighbours = Neighbours()
+        self._steering: Auto | Shared | None = None
+        self._cap, self._credit = cap, FIRST_CREDIT
+        self._read_at, self._misreadings = 0.0, 0
+        self.configure(model, cap)
+
+    def configure(self, model: Model, cap: int) -> None:
+        kind = Shared if model.shared else Auto if model.is_auto else None
+        if not (kind and isinstance(self._steering, kind)):
+            self._steering = kind(self._search) if kind else None
+        self._cap = cap
+
+    def meet(self, neighbours: Neighbours) -> None:
+        self._neighbours = neighbours
+        if neighbours.limit is not None:
+            self._search.limit, self._search.ramping, self._search.base = neighbours.limit, False, 0
+
+    def learned(self) -> tuple[Pushback, Search]:
+        return replace(self._window.learned), replace(self._search)
 
     @property
-    def overloaded(self) -> bool:
-        """Whether the endpoint has lately refused everything."""
-        return self._fruitless_rests > 2
+    def round_trip(self) -> float:
+        return self._window.learned.round_trip
 
-    def limit(self, now: float) -> int:
-        size = int(self.learned.size)
-        return min(size, self._accepted) if now < self._rest_until else size
+    def size(self, now: float) -> int:
+        return min(self._window.limit(now), self._steered)
 
-    def widens_at(self) -> float:
-        """When a full window may next admit more without any call having ended."""
-        return max(self._rest_until, self._grown_at + self._step)
+    def room_at(self, calls: int, now: float) -> float:
+        """When one more than these `calls` may start, unless one of them ends first."""
+        calls += self._neighbours.in_lane
+        if calls >= self._steered:
+            return math.inf
+        if calls >= self._window.limit(now):
+            self._window.filled(self._cap, now)
+        return now if calls < self._window.limit(now) else self._window.widens_at()
 
-    def filled(self, cap: int, now: float) -> None:
-        """Only a full window grows, since an idle one learns nothing about capacity."""
-        it = self.learned
-        if now < self.widens_at():
-            return
-        self._grown_at = now
-        if it.limited_by is None:
-            growth = it.size
-        else:
-            # Quickly back to what the endpoint last accepted; past that carefully, then ever more boldly.
-            rounds = self._step / self._round
-            it.calm_rounds += rounds
-            growth = rounds * (it.size / 10 if it.size < self._accepted else (it.size + it.calm_rounds**2) / 64)
-        it.size = max(min(it.size + growth, 2 * it.size, cap), 1)
+    def ended(self, endings: Endings, timeout: float, now: float) -> None:
+        if endings.timeouts:
+            self._window.timed_out(timeout, now)
+        if endings.answers:
+            self._window.answered(endings.answers, endings.seconds / endings.answers, timeout, now)
+            if self._steering and self._neighbours.limit is None:
+                self._steering.answered(endings, self.round_trip, timeout, now)
 
-    def answered(self, count: int, seconds: float, timeout: float, now: float) -> None:
-        """`count` calls were answered, in `seconds` on average."""
-        it = self.learned
-        it.round_trip += (seconds - it.round_trip) * (1 - 0.95**count if it.round_trip else 1)
-        it.recent_answers = self._recent_answers(timeout, now) + count
-        self._counted_at, self._fruitless_rests = now, 0
-        self._refused_share *= 0.99**count
+    def explains_refusal(self, calls: int, now: float) -> bool:
+        """Take a refusal to mean that the server is full, as long as refused lines are answered in the end."""
+        if not self._credit:
+            return False
+        self._credit -= 1
+        self.refused(calls, now)
+        return True
 
-    def refused(self, line: str, in_flight: int, retry_after: float | None, now: float) -> None:
-        """For a while, only replace the calls that the endpoint did accept."""
-        it = self.learned
-        previous, self._last_refused = self._last_refused, line
-        if line == previous and in_flight:
-            return  # that says more about the line than about the endpoint
-        if now >= self._rest_until:
-            backoff = 1 if in_flight else 2 ** min(self._fruitless_rests, 8)
-            rest = min(max(it.round_trip, SHORTEST_ROUND) * backoff, LONGEST_ROUND)
-            self._rest_until, self._accepted = now + rest, in_flight
-            self._fruitless_rests += not in_flight
-        self._rest_until = max(self._rest_until, now + min(retry_after or 0, LONGEST_RETRY_AFTER))
-        self._accepted = min(self._accepted, in_flight)
-        self._refused_share += (1 - self._refused_share) * 0.01
-        if self._refused_share <= STRAY_REFUSALS:
-            return
-        if it.limited_by is None and in_flight:
-            self._measuring_until = now + 1
-        if it.limited_by or in_flight:
-            it.limited_by = "refusals"
-        if now < self._measuring_until and in_flight:
-            it.size = min(it.size, in_flight)  # doubling overshot; what was accepted is the capacity
-        else:
-            self._cut(now)
+    def refused(self, calls: int, now: float, retry_after: float = 0.0) -> None:
+        self._window.refused(calls + self._neighbours.in_lane, now, retry_after)
 
-    def timed_out(self, timeout: float, now: float) -> None:
-        """A server that queues can finish in time no more calls than it answers in one timeout."""
-        it = self.learned
-        it.limited_by = "timeouts"
-        self._cut(now)
-        it.size = min(it.size, max(self._recent_answers(timeout, now), FIRST_SIZE))
-        if now >= self._rest_until:
-            self._accepted = 0  # it accepts any number, so that is no level to return to
+    def refused_line_answered(self) -> None:
+        self._credit = min(self._credit + 1, MOST_CREDIT)
 
     def restart(self) -> None:
-        """After an outage, since what came back may not be what went down. A long queue looks like an outage too."""
-        it = self.learned
-        if it.limited_by != "timeouts":
-            it.size, it.limited_by = min(it.size, FIRST_SIZE), None
+        self._window.restart()
+        self._credit, self._misreadings = FIRST_CREDIT, 0
+
+    def reading_due_at(self) -> float:
+        if self._steering is None or self._neighbours.limit is not None:
+            return math.inf
+        if self._misreadings >= 3:
+            return self._read_at + WITHOUT_GAUGES
+        usual = 0 if self._search.ramping or isinstance(self._steering, Shared) else self.round_trip / 8
+        return self._read_at + min(max(usual, QUICKEST_READINGS), SLOWEST_READINGS)
+
+    def gauged(self, load: Load | None, calls: int, now: float) -> None:
+        self._read_at, self._misreadings = now, 0 if load else self._misreadings + 1
+        if self._steering and (in_flight := self.crowd(calls)):
+            self._steering.gauged(load, in_flight, now)
+
+    def crowd(self, calls: int) -> int:
+        """These calls and every other worker's."""
+        return calls + self._neighbours.in_lane + self._neighbours.in_other_lanes
 
     @property
-    def _round(self) -> float:
-        """How long it takes to learn whether a size is too large. A refusal shows long before an answer would."""
-        it = self.learned
-        if it.limited_by is None:
-            return DOUBLE_EVERY
-        seconds = max(it.round_trip or 1, SHORTEST_ROUND)
-        return min(seconds, LONGEST_ROUND) if it.limited_by == "refusals" else seconds
-
-    @property
-    def _step(self) -> float:
-        return min(self._round, LONGEST_ROUND)
-
-    def _recent_answers(self, timeout: float, now: float) -> float:
-        return self.learned.recent_answers * math.exp(min(self._counted_at - now, 0) / timeout)
-
-    def _cut(self, now: float) -> None:
-        it = self.learned
-        if now >= self._cut_at + self._round:
-            it.size, it.calm_rounds = max(min(it.size * CUT, it.size - 1), 1), 0
-            self._cut_at = self._grown_at = now
+    def _steered(self) -> int:
+        """An even part of the limit for all lanes, or whatever the others leave of it."""
+        if self._steering is None:
+            return self._cap
+        total, others = self._search.limit, self._neighbours
+        return min(max(int(total / others.lanes), int(total) - others.in_other_lanes, 1), self._cap)

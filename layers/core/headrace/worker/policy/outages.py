@@ -1,130 +1,186 @@
-"""Whose fault a failure is: the line's, or the endpoint's.
+"""Whose fault a failure is: the line's, or the server's.
 
-A failed line waits, keeping its slot, until a check or a later line's success shows the endpoint to be well.
-Then the failure costs it an attempt. If the check fails there is an outage, which costs no attempt.
+No failure of any kind is held against a line until a check, or a line that was sent later, shows the server to be
+well. If the check fails there is an outage, which costs no line an attempt.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from headrace.domain.replies import NoReply, Reply, Trouble
+from headrace.domain.replies import Trouble
+from headrace.domain.servers import Health
+from headrace.worker.policy.failures import Failure, Kind
 from headrace.worker.policy.jobs import Job
 
 SLOWEST_CHECKS = 4.0
+LONGEST_RETRY_AFTER = 300.0
+LATELY = 10.0
+A_MOMENT = 0.5  # a crash ends all its calls within this time
+REPEATS_WAIT = 0.25  # for a later line's success, which saves a check
 
 
 class Verdict(Enum):
-    ATTEMPT = auto()
-    SHARED_ATTEMPT = auto()  # others failed with it, as when an engine dies and is back before the check ends
-    STRIKE = auto()  # it was in flight when the endpoint went down, and may be why
+    ITS_OWN = auto()  # the server was well
+    UNCLEAR = auto()  # it was well by the time of the check, but may not have been before
+    SERVER_FULL = auto()
     EXCUSED = auto()
+    STRIKE = auto()  # it was in flight when the server went down, and may be why
+    LONE_STRIKE = auto()  # and no other line was
+
+
+@dataclass
+class Burst:
+    """The calls that broke off within a moment of one another, out of those in flight when the first did."""
+
+    began: float
+    in_flight: int
+    alone: bool
+    sent: list[float] = field(default_factory=list)
+    ended: float = 0.0
+
+    @property
+    def is_a_wipe_out(self) -> bool:
+        """Calls of different ages all ended at once. That is a crash, even if it is over before a check ends."""
+        if len(self.sent) < max(self.in_flight, 2):
+            return False
+        return max(self.sent) - min(self.sent) > 2 * (self.ended - self.began) + 0.05
 
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
     job: Job
-    reply: Reply | NoReply
+    failure: Failure
     at: float
-
-    @property
-    def timed_out(self) -> bool:
-        return isinstance(self.reply, NoReply) and self.reply.cause == "timeout"
+    burst: Burst | None
 
 
 class OutageDetector:
-    def __init__(self, *, verified: bool, trouble: Trouble | None = None) -> None:
-        self.doubts: list[Doubt] = []
-        self.trouble = trouble
-        self.healthy_at = 0.0
-        self.proven_at = -math.inf  # when the latest call that succeeded was sent
-        self.verified = verified
+    def __init__(self, health: Health, now: float) -> None:
+        self.trouble, self.healthy_at = health.trouble, float(health.healthy_at)
+        self._verified, self._began = bool(health.names), now
+        self._doubts: list[Doubt] = []
+        self._fresh_doubts = 0
+        self._burst: Burst | None = None
         self._check_began: float | None = None
         self._check_after = 0.0
-        self._cleared_at = -math.inf  # failures before this were not the endpoint's
-        self._together_at = -math.inf  # when a line last failed beside another
-        self._wants_proof = False
+        self._cleared_at = -math.inf  # failures before this were not the server's
+        self._full_at = -math.inf  # refusals before this were
+        self._unclear_at = -math.inf  # when a 400 last came that may have been the end of an outage
+        self._wants_check = False
         self._failed_checks = 0
 
     @property
     def paused(self) -> bool:
-        return self.trouble is not None or not self.verified
+        return self.trouble is not None or not self._verified
+
+    @property
+    def is_checking(self) -> bool:
+        return self._check_began is not None
 
     @property
     def slots(self) -> int:
-        """A check borrows the slot of a line that waits for it."""
-        return max(len(self.doubts), self._check_began is not None)
+        """A line's first failure keeps its slot, so a run of them stops the sending. The check needs one too."""
+        return max(self._fresh_doubts, self.is_checking or bool(self._doubts))
+
+    @property
+    def doubts(self) -> tuple[Doubt, ...]:
+        return tuple(self._doubts)
 
     def check_due_at(self) -> float:
-        wanted = self._check_began is None and (self.paused or self.doubts or self._wants_proof)
-        return self._check_after if wanted else math.inf
+        if self.is_checking:
+            return math.inf
+        if self.paused or self._fresh_doubts or self._wants_check:
+            return self._check_after
+        return max(self._doubts[0].at + REPEATS_WAIT, self._check_after) if self._doubts else math.inf
 
-    def moved(self) -> None:
-        """The model has a new address. Nothing goes there before a check, as some servers answer to any name."""
-        self.verified, self._check_after = False, 0.0
+    def ask_for_check(self) -> None:
+        self._wants_check = True
 
     def answered(self, sent_at: float, now: float) -> None:
-        self.healthy_at, self.proven_at = now, max(self.proven_at, sent_at)
-        self._cleared_at = max(self._cleared_at, sent_at)
+        self.healthy_at, self._cleared_at = now, max(self._cleared_at, sent_at)
+        if self.trouble and self.trouble.cause == "timeout":  # it was a long queue
+            self.trouble = None
 
-    def ask_for_proof(self) -> None:
-        self._wants_proof = True
-
-    def doubt(self, job: Job, reply: Reply | NoReply, now: float) -> None:
-        if self.doubts:
-            self._together_at = now
-        self.doubts.append(Doubt(job, reply, now))
+    def doubt(self, job: Job, failure: Failure, now: float, *, in_flight: int, alone: bool) -> None:
+        """`in_flight` counts this call too."""
+        if failure.kind is Kind.REFUSED:
+            in_a_run = any(doubt.failure.kind is Kind.REFUSED for doubt in self._doubts)
+            if in_a_run or now > max(self.healthy_at, self._began) + LATELY:
+                self._unclear_at = now
+            self._wants_check = True
+        burst = self._burst_of(job, now, in_flight, alone) if failure.may_be_a_crash else None
+        self._doubts.append(Doubt(job, failure, now, burst))
+        self._fresh_doubts += job.is_fresh
 
     def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
-        withdrawn = [doubt.job for doubt in self.doubts if unwanted(doubt.job)]
-        self.doubts = [doubt for doubt in self.doubts if not unwanted(doubt.job)]
+        withdrawn = [doubt.job for doubt in self._doubts if unwanted(doubt.job)]
+        self._keep([doubt for doubt in self._doubts if not unwanted(doubt.job)])
         return withdrawn
 
     def check_begins(self, now: float) -> None:
-        self._check_began, self._wants_proof = now, False
+        self._check_began, self._wants_check = now, False
 
     def check_abandoned(self) -> None:
         self._check_began = None
 
-    def check_ended(self, trouble: Trouble | None, now: float) -> None:
-        began, self._check_began = self._check_began or now, None
-        if trouble and not self.paused and self._is_only_busy(trouble, began):
-            self._cleared_at = max(self._cleared_at, began)
-        elif trouble is None:
+    def check_ended(self, trouble: Trouble | None, now: float, *, in_flight: int) -> None:
+        began, self._check_began = now if self._check_began is None else self._check_began, None
+        if trouble is None:
             self.answered(began, now)
-            self.trouble, self.verified, self._failed_checks, self._check_after = None, True, 0, 0.0
+            self.trouble, self._verified, self._failed_checks, self._check_after = None, True, 0, 0.0
+            return
+        pause = min(0.5 * 2 ** min(self._failed_checks, 8), SLOWEST_CHECKS)
+        if self.paused or not self._is_only_busy(trouble, began, in_flight):
+            self.trouble, self._failed_checks = trouble, self._failed_checks + 1
+            self._check_after = max(began + pause, now + min(trouble.retry_after or 0, LONGEST_RETRY_AFTER))
+        elif trouble.cause == "overload":
+            self._full_at, self._check_after = now, now + REPEATS_WAIT
         else:
-            self.trouble = trouble
-            self._check_after = began + min(0.5 * 2 ** min(self._failed_checks, 8), SLOWEST_CHECKS)
-            self._failed_checks += 1
+            self._cleared_at = max(self._cleared_at, began)
 
     def verdicts(self) -> list[tuple[Doubt, Verdict]]:
         """Take out the doubts that can be settled."""
+        if not self._doubts:
+            return []
+        judged = [(doubt, self._verdict(doubt)) for doubt in self._doubts]
+        self._keep([doubt for doubt, verdict in judged if verdict is None])
+        return [(doubt, verdict) for doubt, verdict in judged if verdict]
+
+    def _verdict(self, doubt: Doubt) -> Verdict | None:
+        burst = doubt.burst
         if self.trouble:
-            settled = [(doubt, _verdict_in_outage(doubt, self.trouble)) for doubt in self.doubts]
-        else:
-            cleared = [doubt for doubt in self.doubts if doubt.at <= self._cleared_at]
-            settled = [(doubt, self._verdict_when_well(doubt)) for doubt in cleared]
-        del self.doubts[: len(settled)]  # they stand in order of time
-        return settled
+            if burst is None or self.trouble.cause in ("key", "name", "request"):
+                return Verdict.EXCUSED
+            return Verdict.LONE_STRIKE if burst.alone else Verdict.STRIKE
+        if doubt.failure.kind is Kind.OVERLOAD and doubt.at <= self._full_at:
+            return Verdict.SERVER_FULL
+        if doubt.at > self._cleared_at:
+            return None
+        if burst and burst.is_a_wipe_out:
+            return Verdict.STRIKE
+        return Verdict.UNCLEAR if doubt.job.sent_at <= self._unclear_at else Verdict.ITS_OWN
 
-    def _verdict_when_well(self, doubt: Doubt) -> Verdict:
-        return (
-            Verdict.SHARED_ATTEMPT
-            if doubt.job.sent_at <= self._together_at and not doubt.timed_out
-            else Verdict.ATTEMPT
-        )
+    def _burst_of(self, job: Job, now: float, in_flight: int, alone: bool) -> Burst | None:
+        if self._burst is None or now > self._burst.began + A_MOMENT:
+            self._burst = Burst(now, in_flight, alone)
+        elif job.sent_at >= self._burst.began:
+            return None  # the server had broken down before it got this line
+        self._burst.sent.append(job.sent_at)
+        self._burst.ended = now
+        return self._burst
 
-    def _is_only_busy(self, trouble: Trouble, began: float) -> bool:
-        if trouble.cause == "timeout":
-            return self.healthy_at > began
-        return trouble.cause == "overload" or (trouble.cause == "server" and self.proven_at > began)
+    def _keep(self, doubts: list[Doubt]) -> None:
+        self._doubts, self._fresh_doubts = doubts, sum(doubt.job.is_fresh for doubt in doubts)
 
-
-def _verdict_in_outage(doubt: Doubt, trouble: Trouble) -> Verdict:
-    if doubt.timed_out:
-        return Verdict.SHARED_ATTEMPT  # a long queue fails a check as a hung engine does, and is no crash
-    reply = doubt.reply
-    reached_engine = reply.delivered if isinstance(reply, NoReply) else reply.status not in (401, 403, 404)
-    return Verdict.STRIKE if reached_engine and trouble.cause not in ("key", "name") else Verdict.EXCUSED
+    def _is_only_busy(self, trouble: Trouble, began: float, in_flight: int) -> bool:
+        match trouble.cause:
+            case "timeout":
+                return self.healthy_at > began
+            case "overload":
+                return in_flight > 0 or self.healthy_at > began
+            case "server":
+                return self._cleared_at > began
+            case _:
+                return False

@@ -1,6 +1,5 @@
 """Which line goes next: owners evenly, then each owner's batches evenly, within each owner's pace."""
 
-import heapq
 import itertools
 import math
 from collections import Counter, deque
@@ -9,10 +8,9 @@ from dataclasses import dataclass, field
 from random import Random
 
 from headrace.domain.backlogs import Backlog
+from headrace.worker.policy.batch_queue import BatchQueue
 from headrace.worker.policy.jobs import Job
 
-SUSPECTS_AT_ONCE = 16  # one at a time, two plain restarts would idle the endpoint for hours
-MOST_BYSTANDERS = 32  # more lines than this that keep failing together are simply bad lines
 BURST = 0.5  # seconds of unused pace that may be made up at once
 
 
@@ -35,52 +33,33 @@ class Pace:
 
 
 @dataclass
-class Queue:
-    """One batch's lines that wait in this worker."""
+class Served:
+    """A batch whose turn it is."""
 
-    owner: str
-    fresh: deque[Job] = field(default_factory=deque)
-    retries: list[tuple[float, int, Job]] = field(default_factory=list)  # a heap, by when each is due
-    suspects: list[tuple[float, int, Job]] = field(default_factory=list)
+    backlog: Backlog
+    queue: BatchQueue
     turn: int = 0
     sent: deque[float] = field(default_factory=deque)  # in the last half second
-
-    def jobs(self) -> list[Job]:
-        return [*self.fresh, *(job for _, _, job in self.retries + self.suspects)]
 
 
 class Scheduler:
     def __init__(self, lane: int, random: Random) -> None:
-        self.in_quarantine = False  # whether this worker may send suspects
         self._lane, self._random = lane, random
-        self._queues: dict[str, Queue] = {}
+        self._served: dict[str, Served] = {}
         self._paces: dict[str, Pace] = {}
         self._out_by_owner: Counter[str] = Counter()
         self._out_by_batch: Counter[str] = Counter()
+        self._retries_out: dict[str, set[Job]] = {}
         self._owner_turn: Counter[str] = Counter()
-        self._suspects_out: set[Job] = set()
-        self._fresh_first = False
         self._turns = itertools.count(1)
-
-    @property
-    def has_suspects(self) -> bool:
-        return bool(self._suspects_out) or any(queue.suspects for queue in self._queues.values())
 
     def serve(self, backlogs: Iterable[Backlog]) -> list[Job]:
         """Serve just these batches from now on. Returns the waiting lines of the others."""
-        before = self._queues
-        self._queues = {b.batch_id: before.pop(b.batch_id, Queue(b.owner)) for b in backlogs}
-        return [job for queue in before.values() for job in queue.jobs()]
-
-    def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
-        withdrawn = []
-        for queue in self._queues.values():
-            if found := list(filter(unwanted, queue.jobs())):
-                withdrawn += found
-                queue.fresh = deque(job for job in queue.fresh if not unwanted(job))
-                queue.retries = sorted(entry for entry in queue.retries if not unwanted(entry[2]))
-                queue.suspects = sorted(entry for entry in queue.suspects if not unwanted(entry[2]))
-        return withdrawn
+        before, self._served = self._served, {}
+        for backlog in backlogs:
+            served = before.pop(backlog.batch_id, None) or Served(backlog, BatchQueue(self._random))
+            self._served[backlog.batch_id], served.backlog = served, backlog
+        return [job for served in before.values() for job in served.queue.jobs()]
 
     def set_paces(self, per_minute: Mapping[str, int], lanes: int, now: float) -> None:
         before, self._paces = self._paces, {}
@@ -91,85 +70,87 @@ class Scheduler:
 
     def add(self, job: Job, due: float | None = None) -> bool:
         """Queue a line, unless its batch is not being served."""
-        queue = self._queues.get(job.batch_id)
-        if queue is None:
-            return False
-        job.goes_alone &= len(queue.suspects) < MOST_BYSTANDERS
-        if job.is_suspect:
-            heapq.heappush(queue.suspects, (due or 0, next(self._turns), job))
-        elif due is not None or job.marks.rebuffs:
-            heapq.heappush(queue.retries, (due or 0, next(self._turns), job))
-        elif job.marks.strikes:
-            # Scattered, so that few of a crash's bystanders meet its culprit again.
-            queue.fresh.insert(self._random.randint(0, len(queue.fresh)), job)
-        else:
-            queue.fresh.append(job)
-        return True
+        if served := self._served.get(job.batch_id):
+            served.queue.add(job, due)
+        return served is not None
 
-    def put_a_fresh_line_first(self) -> bool:
-        """Ahead of the retries, if there is any."""
-        self._fresh_first = any(queue.fresh for queue in self._queues.values())
-        return self._fresh_first
+    def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
+        return [job for served in self._served.values() for job in served.queue.withdraw(unwanted)]
 
-    def next(self, now: float) -> Job | None:
-        """The line to send now. It counts as out until it is `back`."""
-        ready = [batch_id for batch_id, queue in self._queues.items() if self._ready_at(queue) <= now]
+    def release(self, server: str) -> None:
+        for served in self._served.values():
+            served.queue.release(server)
+
+    def ready_at(self, server: str, servers: int) -> float:
+        """When there will be a line for this server, one of so many that are up. Suspects do not count."""
+        return min((self._ready_at(served, server, servers) for served in self._served.values()), default=math.inf)
+
+    def next(self, server: str, servers: int, now: float) -> Job | None:
+        """The line to send to it now. That counts as out until it is `back`."""
+        ready = [served for served in self._served.values() if self._ready_at(served, server, servers) <= now]
         if not ready:
             return None
-        batch_id = min(ready, key=self._standing)
-        queue = self._queues[batch_id]
-        if self._fresh_first and queue.fresh:
-            # Any but the next, which resembles the refused one, since they are sorted by prompt.
-            job, self._fresh_first = self._random.choice(queue.fresh), False
-            queue.fresh.remove(job)
-        elif self._suspect_due(queue) <= now:
-            job = heapq.heappop(queue.suspects)[2]
-            self._suspects_out.add(job)
-        elif queue.retries and queue.retries[0][0] <= now:
-            job = heapq.heappop(queue.retries)[2]
-        else:
-            job = queue.fresh.popleft()
-        self._out_by_owner[queue.owner] += 1
-        self._out_by_batch[batch_id] += 1
-        queue.turn = self._owner_turn[queue.owner] = next(self._turns)
-        queue.sent.append(now)
-        if pace := self._paces.get(queue.owner):
-            pace.spend(now)
+        served = min(ready, key=self._standing)
+        batch_id = served.backlog.batch_id
+        retries_out = len(self._retries_out.get(batch_id, ()))
+        job = served.queue.take(server, servers, now, out=self._out_by_batch[batch_id], retries_out=retries_out)
+        self._goes_out(served, job, now)
         return job
+
+    def suspects(self) -> list[Job]:
+        return [job for served in self._served.values() for job in served.queue.suspects]
+
+    def next_suspect(self, now: float) -> Job | None:
+        """The least suspect of those that may go. It stays queued until it is taken."""
+        due = (job for job in self.suspects() if self._paced(job.holding.backlog.owner, job.due) <= now)
+        return min(due, key=lambda job: (job.marks.strikes, job.marks.struck_at), default=None)
+
+    def take_suspect(self, job: Job, now: float) -> None:
+        served = self._served[job.batch_id]
+        served.queue.suspects.remove(job)
+        self._goes_out(served, job, now)
 
     def back(self, job: Job) -> None:
         self._out_by_owner[job.holding.backlog.owner] -= 1
         self._out_by_batch[job.batch_id] -= 1
-        self._suspects_out.discard(job)
+        self._retries_out.get(job.batch_id, set()).discard(job)
 
-    def ready_at(self) -> float:
-        return min(map(self._ready_at, self._queues.values()), default=math.inf)
+    def any_line(self) -> Job | None:
+        return next((job for served in self._served.values() for job in served.queue.jobs()), None)
 
-    def hungry(self, reserve: int, now: float) -> list[str]:
+    def fresh_lines(self) -> dict[str, int]:
+        """By batch."""
+        return {batch_id: served.queue.fresh for batch_id, served in self._served.items()}
+
+    def hungry(self, reserve: int, now: float) -> set[str]:
         """The batches that are about to run out of fresh lines."""
-        for queue in self._queues.values():
-            while queue.sent and queue.sent[0] < now - 0.5:
-                queue.sent.popleft()
-        return [
+        for served in self._served.values():
+            while served.sent and served.sent[0] < now - 0.5:
+                served.sent.popleft()
+        return {
             batch_id
-            for batch_id, queue in self._queues.items()
-            if len(queue.fresh) <= max(len(queue.sent), 0 if queue.owner in self._paces else reserve)
-        ]
+            for batch_id, served in self._served.items()
+            if served.queue.fresh <= max(len(served.sent), 0 if served.backlog.owner in self._paces else reserve)
+        }
 
-    def _standing(self, batch_id: str) -> tuple[int, int, int, int]:
-        queue = self._queues[batch_id]
-        owner = queue.owner
-        return self._out_by_owner[owner], self._owner_turn[owner], self._out_by_batch[batch_id], queue.turn
+    def _goes_out(self, served: Served, job: Job, now: float) -> None:
+        owner = served.backlog.owner
+        self._out_by_owner[owner] += 1
+        self._out_by_batch[job.batch_id] += 1
+        if not job.is_fresh:
+            self._retries_out.setdefault(job.batch_id, set()).add(job)
+        served.turn = self._owner_turn[owner] = next(self._turns)
+        served.sent.append(now)
+        if pace := self._paces.get(owner):
+            pace.spend(now)
 
-    def _ready_at(self, queue: Queue) -> float:
-        due = 0.0 if queue.fresh else queue.retries[0][0] if queue.retries else math.inf
-        due = min(due, self._suspect_due(queue))
-        pace = self._paces.get(queue.owner)
+    def _standing(self, served: Served) -> tuple[int, int, int, int]:
+        owner, batch_id = served.backlog.owner, served.backlog.batch_id
+        return self._out_by_owner[owner], self._owner_turn[owner], self._out_by_batch[batch_id], served.turn
+
+    def _ready_at(self, served: Served, server: str, servers: int) -> float:
+        return self._paced(served.backlog.owner, served.queue.ready_at(server, servers))
+
+    def _paced(self, owner: str, due: float) -> float:
+        pace = self._paces.get(owner)
         return max(due, pace.due) if pace else due
-
-    def _suspect_due(self, queue: Queue) -> float:
-        if not (queue.suspects and self.in_quarantine) or len(self._suspects_out) >= SUSPECTS_AT_ONCE:
-            return math.inf
-        due, _, job = queue.suspects[0]
-        would_share = self._suspects_out and any(each.is_on_last_chance for each in (job, *self._suspects_out))
-        return math.inf if would_share else due

@@ -1,18 +1,18 @@
-from headrace.domain.lanes import Learned
-from headrace.worker.policy.limits import Window
+from headrace.domain.servers import Pushback
+from headrace.worker.policy.window import Window
 
 
 def settled(size):
-    return Window(Learned(size, "refusals", round_trip=1.0), 0)
+    return Window(Pushback(size, "refusals", round_trip=1.0), 0)
 
 
 def refuse(window, in_flights, now):
-    for n, in_flight in enumerate(in_flights):
-        window.refused(f"line {now} {n}", in_flight, None, now)
+    for in_flight in in_flights:
+        window.refused(in_flight, now)
 
 
 def test_it_starts_at_eight_and_doubles_to_the_cap_while_nothing_is_refused():
-    window, limits = Window(Learned(), 0), []
+    window, limits = Window(Pushback(), 0), []
     for now in range(6):
         window.filled(100, now)
         limits.append(window.limit(now))
@@ -20,15 +20,16 @@ def test_it_starts_at_eight_and_doubles_to_the_cap_while_nothing_is_refused():
 
 
 def test_an_overshoot_falls_back_to_what_was_accepted():
-    window = Window(Learned(32), 0)
+    window = Window(Pushback(32), 0)
     refuse(window, range(31, 23, -1), 1)
     assert (window.limit(10), window.learned.limited_by) == (24, "refusals")
 
 
-def test_one_line_that_is_always_refused_does_not_stop_the_doubling():
-    window = Window(Learned(), 0)
+def test_a_stray_refusal_does_not_stop_the_doubling():
+    window = Window(Pushback(), 0)
     for now in range(1, 9):
-        window.refused("the same line", 7, None, now)
+        window.refused(7, now)
+        window.answered(100, 1.0, timeout=60, now=now)
         window.filled(64, now + 0.5)
     assert window.limit(10) == 64
 
@@ -44,8 +45,8 @@ def test_it_is_cut_by_a_tenth_at_most_once_per_round_trip():
 
 def test_after_a_refusal_only_accepted_calls_are_replaced_until_retry_after_has_passed():
     window = settled(100)
-    window.refused("line", 40, 30, 0)
-    assert (window.limit(29), window.widens_at(), window.limit(30)) == (40, 30, 100)
+    window.refused(40, 0, retry_after=30)
+    assert (window.limit(29), window.widens_at(), window.limit(30)) == (40, 30, 90)
 
 
 def test_a_timeout_cuts_it_to_what_the_server_can_answer_in_time():

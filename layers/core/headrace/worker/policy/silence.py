@@ -1,0 +1,83 @@
+"""Noticing calls that will never end. A stopping server may hold them open, and neither answer nor hang up."""
+
+import math
+from collections.abc import Collection
+
+from headrace.worker.policy.jobs import Job
+
+SHORTEST, FIRST = 10.0, 30.0
+USUAL = 3  # times the longest that has been seen lately
+SETTLING = 2.0  # after a check has passed, for a server that was only paused
+
+
+class Silence:
+    """A silence much longer than usual earns a check. The calls that were silent then are watched until one ends."""
+
+    def __init__(self, round_trip: float) -> None:
+        self.since: float | None = None
+        self._patience = max(FIRST, 2 * round_trip)
+        self._heard_at = self._check_at = 0.0
+        self._longest_gap = 0.0
+        self._longest_call: dict[str, float] = {}  # by batch
+        self._watched: set[Job] = set()
+        self._lost_at = math.inf
+
+    def begins(self, now: float) -> None:
+        """A call goes to an idle server."""
+        self._heard_at, self._check_at = now, now + self._patience
+        self._forget()
+
+    def heard(self, job: Job, now: float) -> None:
+        """The line has been answered."""
+        self._longest_gap = max(now - self._heard_at, 0.98 * self._longest_gap)
+        self._longest_call[job.batch_id] = max(now - job.sent_at, 0.995 * self._longest_call.get(job.batch_id, 0))
+        self._patience = max(USUAL * self._longest_gap, SHORTEST)
+        self._heard_at, self._check_at, self.since = now, now + self._patience, None
+        if job in self._watched:
+            self._forget()
+
+    def ended(self, job: Job) -> None:
+        self._watched.discard(job)
+
+    @property
+    def check_at(self) -> float:
+        return self._check_at
+
+    @property
+    def lost_at(self) -> float:
+        return self._lost_at if self._watched else math.inf
+
+    def noticed(self, calls: Collection[Job], now: float) -> None:
+        self.since, self._check_at = self._heard_at, 2 * now - self._heard_at
+        self._watched = set(calls)
+
+    def overdue_at(self, calls: Collection[Job]) -> float:
+        """When all these calls will have taken much longer than any of their batches' did. Perhaps never."""
+        longest = self._longest_call
+        return max(
+            (
+                job.sent_at + max(USUAL * longest.get(job.batch_id, math.inf), SHORTEST) * 4**job.hang_ups
+                for job in calls
+            ),
+            default=math.inf,
+        )
+
+    def server_is_well(self, window: int, now: float) -> None:
+        """A few silent calls are long answers. A window full of them went to a server that is no longer there."""
+        if len(self._watched) >= 0.75 * window:
+            self._lost_at = min(self._lost_at, max(self.overdue_at(self._watched), now + SETTLING))
+
+    def server_is_down(self, calls: Collection[Job]) -> None:
+        """It may still finish what it has, so the calls get the usual time for a first one to end."""
+        self._watched = set(calls)
+        self._lost_at = min(self._lost_at, self._heard_at + self._patience)
+
+    def take_lost(self, now: float) -> set[Job]:
+        if now < self.lost_at:
+            return set()
+        lost = self._watched
+        self._forget()
+        return lost
+
+    def _forget(self) -> None:
+        self.since, self._watched, self._lost_at = None, set(), math.inf

@@ -1,0 +1,367 @@
+"""One server of a model. It owns its back end, its calls, its health and its limit.
+
+Two kinds of evidence are kept apart. How fresh lines fare, checks and gauges are about the server, and only they
+move its limit or pause it. That a line fails again while others succeed is about the line.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from random import Random
+
+from headrace.backends.check import check
+from headrace.backends.protocol import Backend, Turn
+from headrace.domain import results
+from headrace.domain.answers import Answer, read_answer, same_model
+from headrace.domain.bodies import outgoing
+from headrace.domain.faults import quoted
+from headrace.domain.lanes import Neighbours
+from headrace.domain.models import Model
+from headrace.domain.replies import Example, NoReply, Passed, Reply, Trouble
+from headrace.domain.servers import Endings, Health, ServerState
+from headrace.models.connect import CHECK_SECONDS
+from headrace.telemetry import logger
+from headrace.worker.meter import Meter
+from headrace.worker.policy import retries
+from headrace.worker.policy.failures import Failure, Kind
+from headrace.worker.policy.jobs import Job
+from headrace.worker.policy.limits import Limit
+from headrace.worker.policy.outages import LONGEST_RETRY_AFTER, OutageDetector, Verdict
+from headrace.worker.policy.silence import Silence
+from headrace.worker.policy.trials import Company, Trials
+from headrace.worker.wakeup import Wakeup
+
+CHECKS = 3  # one bad replica behind a load balancer is no outage
+READ_TOKEN = 0.05  # what reading a token costs an engine, against writing one
+WATCH_EVERY = 1.0
+DISTRUSTED_EVERY = 2.0
+
+
+@dataclass(frozen=True)
+class Replica:
+    model: Model  # with one address
+    backend: Backend
+    timeout: float
+    cap: int  # the lane's, for all its servers together
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the servers of a lane have in common."""
+
+    tasks: asyncio.TaskGroup
+    now: Callable[[], float]
+    random: Random
+    meter: Meter
+    wakeup: Wakeup
+    large_reply_turn: Turn
+    settle: Callable[[Job, retries.Outcome], None]
+
+
+class Server:
+    def __init__(self, replica: Replica, state: ServerState, around: Surroundings) -> None:
+        now, health = around.now(), state.health
+        self.address = replica.model.address
+        self._replica, self._around = replica, around
+        self._names = dict(health.names)
+        self._detector = OutageDetector(health, now)
+        self._limit = Limit(replica.model, replica.cap, state.pushback, state.search, now)
+        self._silence = Silence(state.pushback.round_trip)
+        self._trials = Trials(state.uptime, now)
+        self._calls: dict[Job, asyncio.Task[None]] = {}
+        self._check: asyncio.Task[None] | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._neighbours, self._has_model_to_itself = Neighbours(), False
+        self._alone: Job | None = None
+        self._answered_at = self._watched_at = 0.0
+        self._distrusted_until: float | None = None
+        self._ended = Endings()
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._calls) + self._detector.slots
+
+    @property
+    def is_up(self) -> bool:
+        return not self._detector.paused
+
+    @property
+    def round_trip(self) -> float:
+        return self._limit.round_trip
+
+    @property
+    def ended(self) -> Endings:
+        """A running total."""
+        return self._ended
+
+    @property
+    def fell_at(self) -> float:
+        return self._trials.uptime.fell_at
+
+    @property
+    def has_a_lone_call(self) -> bool:
+        return self._alone is not None
+
+    def suspects_out(self) -> int:
+        return sum(job.is_suspect for job in (*self._calls, *(doubt.job for doubt in self._detector.doubts)))
+
+    def limit(self, now: float) -> int:
+        return self._limit.size(now)
+
+    def state(self, now: float) -> ServerState:
+        detector, silent_since = self._detector, self._silence.since
+        return ServerState(
+            Health(int(detector.healthy_at), detector.trouble, dict(self._names)),
+            *self._limit.learned(),
+            replace(self._trials.uptime),
+            in_flight=self.in_flight + self._neighbours.in_lane,
+            limit=self._limit.size(now),
+            silent_since=int(silent_since) if silent_since and self._calls else None,
+        )
+
+    def configure(self, replica: Replica) -> None:
+        self._replica = replica
+        self._limit.configure(replica.model, replica.cap)
+
+    def meet(self, neighbours: Neighbours, *, has_model_to_itself: bool) -> None:
+        if neighbours.saw_it_down and not self._neighbours.saw_it_down:
+            self._silence.server_is_down(self._calls)
+        self._neighbours, self._has_model_to_itself = neighbours, has_model_to_itself
+        self._limit.meet(neighbours)
+
+    def learn(self, endings: Endings, now: float) -> None:
+        """From its own calls, or a predecessor's."""
+        self._ended += endings
+        self._limit.ended(endings, self._replica.timeout, now)
+        if endings.answers:
+            self._detector.answered(now - endings.seconds / endings.answers, now)
+
+    def outdone(self, job: Job) -> None:
+        """Another server has answered a line that this one failed. Until it answers one, it gets few."""
+        if self._distrusted_until is None and self._answered_at < job.failed_at:
+            self._distrusted_until = 0.0
+
+    def room_at(self, now: float) -> float:
+        """When it will take another line, unless a call ends first."""
+        if self._detector.paused or self._alone:
+            return math.inf
+        if self._distrusted_until is not None and (self.in_flight or now < self._distrusted_until):
+            return math.inf if self.in_flight else self._distrusted_until
+        return self._limit.room_at(self.in_flight, now)
+
+    def company_for(self, suspect: Job, waiting: int, now: float) -> Company:
+        if self._trials.is_watching(suspect, now) and not self._in_lane and now >= self._watched_at + WATCH_EVERY:
+            self._watched_at = now
+            self._detector.ask_for_check()  # or it could go down and come back unseen
+            self._around.wakeup.set()
+        out = self.suspects_out()
+        return self._trials.company(suspect, out=out, waiting=waiting, round_trip=self.round_trip, now=now)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._is_alone and not self._detector.doubts
+
+    @property
+    def _is_alone(self) -> bool:
+        return self._has_model_to_itself and not (self._calls or self._neighbours.in_lane)
+
+    def send(self, job: Job, now: float, *, alone: bool = False) -> None:
+        if not self._calls:
+            self._silence.begins(now)
+        if self._distrusted_until is not None:
+            self._distrusted_until = now + DISTRUSTED_EVERY
+        self._trials.sent(job, now)
+        self._alone = job if alone else None
+        job.sent_at, job.request_id = now, f"req_{self._around.random.getrandbits(96):024x}"
+        job.crowd = self._limit.crowd(len(self._calls) + 1)
+        self._calls[job] = self._around.tasks.create_task(self._call(job))
+
+    def tend(self, now: float, *, has_slot: bool, fair_share: int, example: Callable[[], Job | None]) -> float:
+        """Start the check or the reading of gauges that is due. Returns when the next one is."""
+        detector = self._detector
+        has_slot |= self._mind_silence(now, has_slot, min(self._limit.size(now), fair_share))
+        if detector.check_due_at() <= now and (has_slot or detector.slots):
+            doubts = detector.doubts
+            if job := doubts[0].job if doubts else next(iter(self._calls), None) or example():
+                detector.check_begins(now)
+                self._check = self._around.tasks.create_task(self._run_check(job.example, fair_share))
+        due = [detector.check_due_at()]
+        if self._calls:
+            if not self._reading and self._limit.reading_due_at() <= now:
+                self._reading = self._around.tasks.create_task(self._read_gauges())
+            due += self._limit.reading_due_at(), self._silence.check_at, self._silence.lost_at
+        return min((at for at in due if at > now), default=math.inf)
+
+    def is_not_read(self, now: float) -> None:
+        """While answers cannot be stored, the large ones are left with it. That is no silence of its own."""
+        self._silence.begins(now)
+
+    def abort(self, unwanted: Callable[[Job], bool]) -> list[Job]:
+        """Hang up on these lines, or stop doubting them."""
+        out = [job for job in self._calls if unwanted(job)]
+        for job in out:
+            self._end(job).cancel()
+        out += self._detector.withdraw(unwanted)
+        if self._alone in out:
+            self._alone = None
+        return out
+
+    def stop_asking(self) -> None:
+        for task in filter(None, (self._check, self._reading)):
+            task.cancel()
+        self._check = self._reading = None
+        self._detector.check_abandoned()
+
+    async def _call(self, job: Job) -> None:
+        replica, endpoint = self._replica, job.holding.backlog.endpoint
+        body = outgoing(job.body, endpoint, replica.model)
+        reply = await replica.backend.send(
+            endpoint, body, job.request_id, replica.timeout, self._around.large_reply_turn
+        )
+        if job not in self._calls:
+            return
+        now, found = self._around.now(), self._judge(endpoint, reply)
+        if isinstance(found, Answer):
+            self._silence.heard(job, now)
+            self._end(job)
+            self._answered(job, found, now)
+        else:
+            self._end(job)
+            self._failed(job, found, now)
+        self._pass_verdicts(now)
+
+    @property
+    def _in_lane(self) -> int:
+        return self.in_flight + self._neighbours.in_lane
+
+    def _end(self, job: Job) -> asyncio.Task[None]:
+        self._silence.ended(job)
+        return self._calls.pop(job)
+
+    def _judge(self, endpoint: str, reply: Reply | NoReply) -> Answer | Failure:
+        if isinstance(reply, NoReply):
+            return Failure(reply)
+        answer = read_answer(endpoint, reply)
+        if not isinstance(answer, Answer):
+            return Failure(reply, answer.reason)
+        return answer if self._is_its_name(endpoint, answer.model) else Failure(reply, "names another model")
+
+    def _is_its_name(self, endpoint: str, name: str | None) -> bool:
+        if self._names.get(endpoint) is None:
+            self._names[endpoint] = name
+        return same_model(name, self._names[endpoint], self._replica.model)
+
+    def _answered(self, job: Job, answer: Answer, now: float) -> None:
+        work = answer.output_tokens + READ_TOKEN * answer.input_tokens
+        self.learn(Endings(1, now - job.sent_at, work or 1, crowd=job.crowd), now)
+        self._answered_at, self._distrusted_until = now, None
+        if job.overloads:
+            self._limit.refused_line_answered()
+        if job.is_suspect:
+            self._trials.cleared()
+        self._settle(job, results.answered(job.id, job.custom_id, job.request_id, answer))
+
+    def _failed(self, job: Job, failure: Failure, now: float) -> None:
+        self._around.meter.error(failure.kind)
+        if isinstance(failure.reply, NoReply) and failure.reply.cause == "too_large":
+            self._settle(job, results.too_large(job.id, job.custom_id))
+        elif failure.kind is Kind.OVERLOAD and self._limit.explains_refusal(len(self._calls), now):
+            self._sentence(job, failure, Verdict.SERVER_FULL, now)
+        else:
+            self._detector.doubt(job, failure, now, in_flight=len(self._calls) + 1, alone=self._is_alone)
+
+    def _mind_silence(self, now: float, has_slot: bool, window: int) -> bool:
+        """Says whether a slot has been freed."""
+        silence, calls = self._silence, self._calls
+        lost = silence.take_lost(now)
+        for job in [job for job in calls if job in lost]:
+            self._hang_up(job, now)
+        if not calls or now < silence.check_at or self._detector.is_checking or self._detector.paused:
+            return False
+        # Where they hold every slot, the youngest call makes way for the check. Among few, it may be a long answer.
+        must_hang_up = not has_slot and len(calls) >= 0.75 * window
+        if must_hang_up and len(calls) < 4 and now < silence.overdue_at(calls):
+            return False
+        silence.noticed(calls, now)
+        self._detector.ask_for_check()
+        if must_hang_up:
+            self._hang_up(next(reversed(calls)), now)
+        return must_hang_up
+
+    def _hang_up(self, job: Job, now: float) -> None:
+        self._end(job).cancel()
+        job.hang_ups += 1
+        silent = Failure(NoReply("timeout", "the server fell silent", delivered=True))
+        if self._detector.trouble:  # the line may be what made it hang
+            self._sentence(job, silent, Verdict.LONE_STRIKE if job is self._alone else Verdict.STRIKE, now)
+        else:
+            self._sentence(job, silent, Verdict.EXCUSED, now)
+
+    async def _read_gauges(self) -> None:
+        calls, load = len(self._calls), await self._replica.backend.load()
+        self._reading = None
+        self._limit.gauged(load, min(calls, len(self._calls)), self._around.now())
+        self._around.wakeup.set()
+
+    async def _run_check(self, like: Example, fair_share: int) -> None:
+        detector, began = self._detector, self._around.now()
+        timeouts = sum(doubt.failure.kind is Kind.TIMEOUT and doubt.job.is_fresh for doubt in detector.doubts)
+        trouble = await self._ask(like)
+        now, timeout, was_down = self._around.now(), self._replica.timeout, detector.trouble is not None
+        is_idle = began - self._watched_at < WATCH_EVERY and not (self._calls or detector.doubts)
+        self._check = None
+        detector.check_ended(trouble, now, in_flight=len(self._calls) + self._neighbours.in_lane)
+        # A few lines that run on for ever say nothing about a server that answers the rest in good time.
+        if timeouts and (now - began > min(timeout / 4, CHECK_SECONDS / 2) or not 0 < self.round_trip < timeout / 2):
+            self.learn(Endings(timeouts=timeouts), now)
+        if trouble is None:
+            self._silence.server_is_well(min(self._limit.size(now), fair_share) - 1, now)
+        elif trouble.cause == "overload" and trouble.retry_after and not detector.trouble:
+            self._limit.refused(len(self._calls), now, min(trouble.retry_after, LONGEST_RETRY_AFTER))
+        if detector.trouble and not was_down:
+            self._went_down(detector.trouble, now, idle=is_idle)
+        elif was_down and not detector.trouble:
+            logger.info("The server is back", server=self.address)
+            self._limit.restart()
+            self._trials.came_up(now)
+        if detector.trouble and (detector.trouble.cause in ("connection", "server") or fair_share < self._replica.cap):
+            self._silence.server_is_down(self._calls)
+        self._pass_verdicts(now)
+
+    async def _ask(self, like: Example) -> Trouble | None:
+        replica = self._replica
+        seconds, tries = min(replica.timeout, CHECK_SECONDS), 0
+        while isinstance(found := await check(replica.backend, replica.model, seconds, like), Trouble):
+            tries += 1
+            if tries == CHECKS or self._detector.paused or not (found.cause == "server" or found.retry_after):
+                return found
+        return None if self._is_its_name(like.endpoint, found.model) else self._other_model(like, found)
+
+    def _other_model(self, like: Example, passed: Passed) -> Trouble:
+        now, before = (quoted(name or "") for name in (passed.model, self._names[like.endpoint]))
+        fix = 'Put that one back, or set served_name to the new one and run "headrace models apply".'
+        return Trouble("name", f"Its server now answers as {now}, but passed its check as {before}. {fix}")
+
+    def _went_down(self, trouble: Trouble, now: float, *, idle: bool) -> None:
+        logger.warning("The server is down", server=self.address, cause=trouble.cause, detail=trouble.message)
+        self._trials.went_down(now, idle=idle and trouble.cause not in ("key", "name", "request", "overload"))
+
+    def _pass_verdicts(self, now: float) -> None:
+        for doubt, verdict in self._detector.verdicts():
+            if verdict is Verdict.SERVER_FULL:
+                self._limit.refused(len(self._calls), now)
+            self._sentence(doubt.job, doubt.failure, verdict, now)
+        self._around.wakeup.set()
+
+    def _sentence(self, job: Job, failure: Failure, verdict: Verdict, now: float) -> None:
+        if verdict in (Verdict.STRIKE, Verdict.LONE_STRIKE):
+            self._around.meter.error("crash")
+        elif verdict in (Verdict.ITS_OWN, Verdict.UNCLEAR):
+            job.failed_on, job.failed_at = self.address, job.sent_at
+        self._settle(job, retries.after_verdict(job, failure, verdict, self._trials.convicts, now, self._around.random))
+
+    def _settle(self, job: Job, outcome: retries.Outcome) -> None:
+        if job is self._alone:
+            self._alone = None
+        self._around.settle(job, outcome)

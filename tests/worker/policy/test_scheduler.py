@@ -1,0 +1,77 @@
+from collections import Counter
+from random import Random
+
+from headrace.domain.backlogs import running
+from headrace.worker.policy.scheduler import Scheduler
+from tests.support.jobs import backlog, jobs
+
+
+def serving(*queued):
+    scheduler = Scheduler(0, Random(1))
+    scheduler.serve(lines[0].holding.backlog for lines in queued)
+    for lines in queued:
+        for job in lines:
+            scheduler.add(job)
+    return scheduler
+
+
+def test_owners_share_evenly_and_then_each_owners_batches():
+    scheduler = serving(*(jobs(50, backlog(name, name[0])) for name in ("a1", "a2", "b1")))
+    assert Counter(scheduler.next("s", 1, 0).batch_id for _ in range(40)) == {"a1": 10, "a2": 10, "b1": 20}
+
+
+def test_retries_get_a_quarter_of_the_calls_while_fresh_lines_wait_and_all_of_them_afterwards():
+    scheduler = serving(jobs(30) + jobs(30, attempts=1))
+    order = [scheduler.next("s", 1, 0).is_fresh for _ in range(60)]
+    assert (order[:40].count(False), any(order[41:])) == (10, False)
+
+
+def test_a_retry_waits_until_it_is_due_and_for_another_server_if_there_is_one():
+    (job,) = jobs(1, attempts=1)
+    scheduler, job.failed_on = Scheduler(0, Random(1)), "bad"
+    scheduler.serve([job.holding.backlog])
+    scheduler.add(job, due=5)
+    assert (scheduler.ready_at("good", 2), scheduler.ready_at("bad", 1)) == (5, 5)
+    assert [scheduler.next("good", 2, 4), scheduler.next("bad", 2, 9), scheduler.next("good", 2, 5)] == [
+        None,
+        None,
+        job,
+    ]
+
+
+def test_lines_that_share_a_prefix_go_to_one_server():
+    scheduler = serving(jobs(400, shared=lambda n: 4096 if n % 8 else 0))
+    servers = {}
+    for server in Random(1).choices("abc", [3, 3, 1], k=400):
+        servers.setdefault(scheduler.next(server, 3, 0).position // 8, set()).add(server)
+    assert len(servers) == 50
+    assert sum(len(each) > 1 for each in servers.values()) <= 3
+
+
+def test_an_idle_server_takes_from_a_long_group():
+    scheduler = serving(jobs(100, shared=lambda n: 4096))
+    scheduler.next("slow", 2, 0)
+    assert None not in [scheduler.next("quick", 2, 0) for _ in range(99)]
+
+
+def test_suspects_are_not_dealt_with_the_rest():
+    (suspect,) = jobs(1, strikes=2)
+    scheduler = serving([suspect])
+    assert (scheduler.next("s", 1, 0), scheduler.next_suspect(0)) == (None, suspect)
+
+
+def test_a_paced_owner_waits_between_calls():
+    scheduler = serving(jobs(5))
+    scheduler.set_paces({"ann": 6}, 1, 100)
+    assert scheduler.next("s", 1, 100)
+    assert (scheduler.next("s", 1, 109), scheduler.ready_at("s", 1)) == (None, 110)
+
+
+def test_only_batches_with_lines_to_send_keep_their_owners_next_one_waiting():
+    def admitted(waiting, **each):
+        backlogs = [backlog(f"b{n}", deadline=100 + n, **each) for n in range(20)]
+        return len(running(backlogs, {it.batch_id: waiting for it in backlogs}, 16, 0))
+
+    assert admitted(0, lines=100) == admitted(50, lines=100, opened=1) == 4
+    assert admitted(0, lines=100, opened=1) == 20
+    assert admitted(0, lines=2) == 8
