@@ -229,7 +229,7 @@ class Sender:
     def _tend(self, now: float) -> float:
         fair_share, wake_at = math.ceil(self._target.model.lane_cap(self._lane) / len(self._servers)), math.inf
         for server in self._everyone():
-            if not server.is_up:
+            if not server.is_up or server.is_failing:
                 self._scheduler.release(server.address)
             if self._holdings.is_backed_up():
                 server.is_not_read(now)
@@ -243,7 +243,9 @@ class Sender:
         if self._holdings.is_backed_up():
             return math.inf
         takers = [server for server in self._servers.values() if server.is_up]
-        up, room = len(takers), self._permit.room - self.in_flight
+        # While there is another, one that keeps failing gets a line only now and then.
+        sound = [server for server in takers if not server.is_failing] or takers.copy()
+        room = self._permit.room - self.in_flight
         has_suspects = self._permit.suspects and bool(self._scheduler.suspects())
         for_suspects = self._server_for_suspects(now) if has_suspects else None
         wake_at, self._wants_to_be_alone = now + LOOK_AT_SUSPECTS if has_suspects else math.inf, False
@@ -251,7 +253,7 @@ class Sender:
         while takers and room > 0:
             # Under one cap for all, a slow server gets fewer calls.
             server = min(takers, key=lambda each: (each.in_flight + 1) * (each.round_trip or usual))
-            due = server.room_at(now)
+            due, up = server.room_at(now, on_probation=server not in sound), len({*sound, server})
             if due <= now and self._send_one(server, up, now, with_suspects=server is for_suspects):
                 room -= 1
                 continue
@@ -287,7 +289,5 @@ class Sender:
         self._scheduler.back(job)
         if isinstance(outcome, Result):
             job.finish(outcome)
-            if outcome.tally.completed and (first := self._servers.get(job.failed_on)):
-                first.outdone(job)
         elif not self._scheduler.add(job, None if outcome.after is None else self._around.now() + outcome.after):
             job.give_back()

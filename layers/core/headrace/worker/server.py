@@ -35,7 +35,7 @@ from headrace.worker.wakeup import Wakeup
 CHECKS = 3  # one bad replica behind a load balancer is no outage
 READ_TOKEN = 0.05  # what reading a token costs an engine, against writing one
 WATCH_EVERY = 1.0
-DISTRUSTED_EVERY = 2.0
+FAILING_RUN, PROBATION_EVERY = 8, 2.0
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class Server:
         self._reading: asyncio.Task[None] | None = None
         self._neighbours, self._has_model_to_itself = Neighbours(), False
         self._alone: Job | None = None
-        self._answered_at = self._watched_at = 0.0
-        self._distrusted_until: float | None = None
+        self._sent_at = self._watched_at = 0.0
+        self._failed_in_a_row = 0
         self._ended = Endings()
 
     @property
@@ -85,6 +85,11 @@ class Server:
     @property
     def is_up(self) -> bool:
         return not self._detector.paused
+
+    @property
+    def is_failing(self) -> bool:
+        """It passes its checks, but has failed one fresh line after another."""
+        return self._failed_in_a_row >= FAILING_RUN
 
     @property
     def round_trip(self) -> float:
@@ -137,17 +142,12 @@ class Server:
         if endings.answers:
             self._detector.answered(now - endings.seconds / endings.answers, now)
 
-    def outdone(self, job: Job) -> None:
-        """Another server has answered a line that this one failed. Until it answers one, it gets few."""
-        if self._distrusted_until is None and self._answered_at < job.failed_at:
-            self._distrusted_until = 0.0
-
-    def room_at(self, now: float) -> float:
+    def room_at(self, now: float, *, on_probation: bool) -> float:
         """When it will take another line, unless a call ends first."""
         if self._detector.paused or self._alone:
             return math.inf
-        if self._distrusted_until is not None and (self.in_flight or now < self._distrusted_until):
-            return math.inf if self.in_flight else self._distrusted_until
+        if on_probation:
+            return math.inf if self.in_flight else self._sent_at + PROBATION_EVERY
         return self._limit.room_at(self.in_flight, now)
 
     def company_for(self, suspect: Job, waiting: int, now: float) -> Company:
@@ -169,8 +169,7 @@ class Server:
     def send(self, job: Job, now: float, *, alone: bool = False) -> None:
         if not self._calls:
             self._silence.begins(now)
-        if self._distrusted_until is not None:
-            self._distrusted_until = now + DISTRUSTED_EVERY
+        self._sent_at = now
         self._trials.sent(job, now)
         self._alone = job if alone else None
         job.sent_at, job.request_id = now, f"req_{self._around.random.getrandbits(96):024x}"
@@ -255,7 +254,7 @@ class Server:
     def _answered(self, job: Job, answer: Answer, now: float) -> None:
         work = answer.output_tokens + READ_TOKEN * answer.input_tokens
         self.learn(Endings(1, now - job.sent_at, work or 1, crowd=job.crowd), now)
-        self._answered_at, self._distrusted_until = now, None
+        self._failed_in_a_row = 0
         if job.overloads:
             self._limit.refused_line_answered()
         if job.is_suspect:
@@ -358,7 +357,8 @@ class Server:
         if verdict in (Verdict.STRIKE, Verdict.LONE_STRIKE):
             self._around.meter.error("crash")
         elif verdict in (Verdict.ITS_OWN, Verdict.UNCLEAR):
-            job.failed_on, job.failed_at = self.address, job.sent_at
+            job.failed_on = self.address
+            self._failed_in_a_row += job.is_fresh
         self._settle(job, retries.after_verdict(job, failure, verdict, self._trials.convicts, now, self._around.random))
 
     def _settle(self, job: Job, outcome: retries.Outcome) -> None:

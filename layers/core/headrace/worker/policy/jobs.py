@@ -68,7 +68,6 @@ class Job:
     crowd: int = 0  # the calls in flight at that server then
     due: float = 0.0
     failed_on: str = ""  # the server that last failed it while passing its checks
-    failed_at: float = 0.0
     was_refused: bool = False  # with a 400
     overloads: int = 0
     hang_ups: int = 0
