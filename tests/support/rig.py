@@ -80,7 +80,7 @@ class Rig:
         offset = self.clock.now - time.monotonic()
         self.stack.now = lambda: offset + time.monotonic()
         for model in self.batch(batch_id).models:
-            asyncio.run(work(self.stack, model, 900))
+            asyncio.run(work(self.stack, model, 900, 1 << 30))
         self.clock.now, self.stack.now = self.stack.now(), self.clock
 
     def finish(self, batch_id, stop_at=math.inf):

@@ -4,8 +4,7 @@ from headrace.aws.deployments import deployment_of, recipe_of
 from headrace.aws.reads import backlogs_of
 from headrace.aws.stack import Stack
 from headrace.batches.lifecycle import fail
-from headrace.batches.progress import backlog_tally
-from headrace.domain.backlogs import Backlog
+from headrace.batches.progress import Work, work_of
 from headrace.domain.batches import Batch
 from headrace.domain.capacity import Demand
 from headrace.domain.deployments import Deployment
@@ -25,15 +24,17 @@ def tend_managed_model(stack: Stack, deployment: Deployment, batches: list[Batch
     if deployment.state == "ready":
         # An endpoint that was never meant to grow is left as it is, even if it was enlarged by hand.
         if model.deploy.max_instances > 1 or deployment.capacity.asked > 1:
-            resize(stack, deployment, [_demand(stack, backlog) for backlog in backlogs], model.deploy.max_instances)
+            resize(
+                stack, deployment, [_demand(work, now) for work in work_of(stack, backlogs)], model.deploy.max_instances
+            )
     elif (recipe := recipe_of(stack, model)) and deployment.is_hopeless(recipe):
         for backlog in backlogs:
             fail(stack, running[backlog.batch_id], _no_endpoint(deployment))
 
 
-def _demand(stack: Stack, backlog: Backlog) -> Demand:
-    done = backlog_tally(stack, backlog).lines
-    return Demand(backlog.lines - done, backlog.deadline, backlog.rate(done, stack.now()))
+def _demand(work: Work, now: float) -> Demand:
+    backlog, done = work.backlog, work.tally.lines
+    return Demand(backlog.lines - done, backlog.deadline, backlog.steady_rate(done, now))
 
 
 def _no_endpoint(deployment: Deployment) -> Fault:

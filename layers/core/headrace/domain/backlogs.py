@@ -96,16 +96,16 @@ class Backlog(Record):
         if done == before:
             return {"stalled"} if now - since >= STALLED_AFTER else set()
         settled = now - since >= RATE_SECONDS
-        late = self._steady_rate(done, now) * (self.deadline - now) < self.lines - done
+        late = self.steady_rate(done, now) * (self.deadline - now) < self.lines - done
         return {"will_miss_deadline"} if settled and late else set()
 
     def rate(self, done: int, lately: float, now: float) -> float:
         """Lines a second, over the last few minutes unless the rate of the last half minute contradicts that."""
-        steady = self._steady_rate(done, now)
+        steady = self.steady_rate(done, now)
         is_too_slow_to_tell = 0 < steady * SECONDS < A_FEW_LINES and lately * SECONDS < A_FEW_LINES
         return steady if is_too_slow_to_tell or 0.8 * lately < steady < 1.25 * lately else lately
 
-    def _steady_rate(self, done: int, now: float) -> float:
+    def steady_rate(self, done: int, now: float) -> float:
         if not self.samples:
             return 0.0
         then, before = next((s for s in self.samples[:-1] if now - s[0] <= RATE_SECONDS + 60), self.samples[-1])

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from headrace.domain.answers import Answer
 from headrace.domain.replies import Trouble
 
 FIRST_LIMIT = 8
+READ_TOKEN = 0.05  # what reading a token costs an engine, against writing one
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class Endings:
     work: float = 0.0  # what they cost the server, in tokens written
     timeouts: int = 0  # that were the server's fault
     crowd: int = 0  # the calls in flight when each of the answered ones was sent, summed
+
+    @classmethod
+    def of(cls, answer: Answer, seconds: float, crowd: int) -> "Endings":
+        return cls(1, seconds, answer.output_tokens + READ_TOKEN * answer.input_tokens or 1, crowd=crowd)
 
     def __add__(self, other: "Endings") -> "Endings":
         return Endings(

@@ -38,7 +38,7 @@ LINGER = LEASE + RENEW_AFTER  # long enough to pick up the lines of a worker tha
 Connect = Callable[[Model], list[Backend]]
 
 
-async def work(stack: Stack, model_name: str, seconds: float, memory: int = 512 << 20) -> None:
+async def work(stack: Stack, model_name: str, seconds: float, memory: int) -> None:
     timetable = Timetable(stack.now(), seconds)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(24))
     async with open_session() as session:

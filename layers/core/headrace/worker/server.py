@@ -13,12 +13,11 @@ from random import Random
 from headrace.backends.check import check
 from headrace.backends.protocol import Backend, Turn
 from headrace.domain import results
-from headrace.domain.answers import Answer, read_answer, same_model
+from headrace.domain.answers import Answer
 from headrace.domain.bodies import outgoing
-from headrace.domain.faults import quoted
 from headrace.domain.lanes import Neighbours
 from headrace.domain.models import Model
-from headrace.domain.replies import Example, NoReply, Passed, Reply, Trouble
+from headrace.domain.replies import Example, NoReply, Trouble
 from headrace.domain.servers import Endings, Health, ServerState
 from headrace.models.connect import CHECK_SECONDS
 from headrace.telemetry import logger
@@ -27,13 +26,13 @@ from headrace.worker.policy import retries
 from headrace.worker.policy.failures import Failure, Kind
 from headrace.worker.policy.jobs import Job
 from headrace.worker.policy.limits import Limit
+from headrace.worker.policy.names import Names
 from headrace.worker.policy.outages import LONGEST_RETRY_AFTER, OutageDetector, Verdict
 from headrace.worker.policy.silence import Silence
 from headrace.worker.policy.trials import Company, Trials
 from headrace.worker.wakeup import Wakeup
 
 CHECKS = 3  # one bad replica behind a load balancer is no outage
-READ_TOKEN = 0.05  # what reading a token costs an engine, against writing one
 WATCH_EVERY = 1.0
 FAILING_RUN, PROBATION_EVERY = 8, 2.0
 
@@ -64,7 +63,7 @@ class Server:
         now, health = around.now(), state.health
         self.address = replica.model.address
         self._replica, self._around = replica, around
-        self._names = dict(health.names)
+        self._names = Names(replica.model, health.names)
         self._detector = OutageDetector(health, now)
         self._limit = Limit(replica.model, replica.cap, state.pushback, state.search, now)
         self._silence = Silence(state.pushback.round_trip)
@@ -117,7 +116,7 @@ class Server:
     def state(self, now: float) -> ServerState:
         detector, silent_since = self._detector, self._silence.since
         return ServerState(
-            Health(int(detector.healthy_at), detector.trouble, dict(self._names)),
+            Health(int(detector.healthy_at), detector.trouble, self._names.known()),
             *self._limit.learned(),
             replace(self._trials.uptime),
             in_flight=self.in_flight + self._neighbours.in_lane,
@@ -220,7 +219,7 @@ class Server:
         )
         if job not in self._calls:
             return
-        now, found = self._around.now(), self._judge(endpoint, reply)
+        now, found = self._around.now(), self._names.judge(endpoint, reply)
         if isinstance(found, Answer):
             self._silence.heard(job, now)
             self._end(job)
@@ -238,22 +237,8 @@ class Server:
         self._silence.ended(job)
         return self._calls.pop(job)
 
-    def _judge(self, endpoint: str, reply: Reply | NoReply) -> Answer | Failure:
-        if isinstance(reply, NoReply):
-            return Failure(reply)
-        answer = read_answer(endpoint, reply)
-        if not isinstance(answer, Answer):
-            return Failure(reply, answer.reason)
-        return answer if self._is_its_name(endpoint, answer.model) else Failure(reply, "names another model")
-
-    def _is_its_name(self, endpoint: str, name: str | None) -> bool:
-        if self._names.get(endpoint) is None:
-            self._names[endpoint] = name
-        return same_model(name, self._names[endpoint], self._replica.model)
-
     def _answered(self, job: Job, answer: Answer, now: float) -> None:
-        work = answer.output_tokens + READ_TOKEN * answer.input_tokens
-        self.learn(Endings(1, now - job.sent_at, work or 1, crowd=job.crowd), now)
+        self.learn(Endings.of(answer, now - job.sent_at, job.crowd), now)
         self._failed_in_a_row = 0
         if job.overloads:
             self._limit.refused_line_answered()
@@ -335,12 +320,7 @@ class Server:
             tries += 1
             if tries == CHECKS or self._detector.paused or not (found.cause == "server" or found.retry_after):
                 return found
-        return None if self._is_its_name(like.endpoint, found.model) else self._other_model(like, found)
-
-    def _other_model(self, like: Example, passed: Passed) -> Trouble:
-        now, before = (quoted(name or "") for name in (passed.model, self._names[like.endpoint]))
-        fix = 'Put that one back, or set served_name to the new one and run "headrace models apply".'
-        return Trouble("name", f"Its server now answers as {now}, but passed its check as {before}. {fix}")
+        return self._names.trouble_with(like.endpoint, found)
 
     def _went_down(self, trouble: Trouble, now: float, *, idle: bool) -> None:
         logger.warning("The server is down", server=self.address, cause=trouble.cause, detail=trouble.message)
