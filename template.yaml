@@ -412,7 +412,7 @@ Resources:
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:Query]
               Resource: !GetAtt StateTable.Arn
             - Effect: Allow
-              Action: dynamodb:GetItem
+              Action: [dynamodb:GetItem, dynamodb:BatchGetItem]
               Resource: !GetAtt RegistryTable.Arn
             - Effect: Allow
               Action: [s3:GetObject, s3:ListBucket]  # a check takes after one of the batch's lines
@@ -472,7 +472,7 @@ Resources:
               Action: [dynamodb:GetItem, dynamodb:BatchGetItem, dynamodb:PutItem, dynamodb:Query]
               Resource: !GetAtt StateTable.Arn
             - Effect: Allow
-              Action: dynamodb:GetItem
+              Action: [dynamodb:GetItem, dynamodb:BatchGetItem]
               Resource: !GetAtt RegistryTable.Arn
             - Effect: Allow
               Action: dynamodb:Query
@@ -511,7 +511,7 @@ Resources:
             Resource: [!Sub "${OutputBucket.Arn}/*", !Sub "${DataBucket.Arn}/files/*", !Sub "${DataBucket.Arn}/parts/*"]
           - Effect: Allow
             Action: [s3:ListBucketVersions, s3:ListBucketMultipartUploads]
-            Resource: [!GetAtt DataBucket.Arn, !GetAtt OutputBucket.Arn]
+            Resource: [!GetAtt InputBucket.Arn, !GetAtt DataBucket.Arn, !GetAtt OutputBucket.Arn]
 
   EraseBatchesPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -633,6 +633,9 @@ Resources:
             - Effect: Allow
               Action: [s3:ListBucket, s3:ListBucketVersions]
               Resource: [!GetAtt InputBucket.Arn, !GetAtt OutputBucket.Arn, !GetAtt DataBucket.Arn]
+            - Effect: Allow
+              Action: sqs:SendMessage
+              Resource: !GetAtt ShardQueue.Arn
             - Effect: Allow
               Action: states:StartExecution
               Resource: !Ref BatchMachine

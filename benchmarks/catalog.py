@@ -1,6 +1,6 @@
 """Every benchmark, by name."""
 
-from benchmarks import cost, files, gpu, llama, real, slots, tables, throughput
+from benchmarks import cost, files, gpu, llama, real, slots, tables, teams, throughput
 
 DEFAULT = {
     "gpu": gpu.gpu,
@@ -13,5 +13,11 @@ DEFAULT = {
     "proxy": files.through_proxy,
     "cost": cost.cost,
 }
-EXTRA = {"million": throughput.million, "tables": tables.tables, "real": real.real, "ordering": llama.ordering}
+EXTRA = {
+    "million": throughput.million,
+    "tables": tables.tables,
+    "real": real.real,
+    "teams": teams.teams,
+    "ordering": llama.ordering,
+}
 ALL = DEFAULT | EXTRA

@@ -51,11 +51,27 @@ States:
     Next: A model not ready?
   A model not ready?:
     Type: Choice
-    Choices: [{Variable: $.outcome.again, BooleanEquals: true, Next: Wait for the model}]
+    Choices:
+      - {Variable: $.outcome.seconds, NumericGreaterThan: 15, Next: Wait while held}
+      - {Variable: $.outcome.again, BooleanEquals: true, Next: Wait for the model}
     Default: Start workers
   Wait for the model:
     Type: Wait
     SecondsPath: $.outcome.seconds
+    Next: Check models
+  Wait while held:
+    Comment: A pause or a budget may hold a batch for days, which is more looks than an execution has.
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${Finalizer}
+      Payload: {step: wait, batch_id.$: $.batch_id, run.$: $.run, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.outcome.seconds
+    ResultPath: $.outcome
+    Retry:
+      - {ErrorEquals: [States.Timeout], MaxAttempts: 0}
+      - {ErrorEquals: [States.ALL], IntervalSeconds: 2, MaxAttempts: 4}
+    Catch: [{ErrorEquals: [States.ALL], ResultPath: $.error, Next: Check models}]
     Next: Check models
 
   Start workers:

@@ -8,7 +8,20 @@ import typer
 
 from headrace.domain.errors import Declined, InvalidValue
 from headrace.domain.records import UnreadableRecord
-from headrace_cli.commands import batches, demo, keys, models, owners, proxy, run, serve, tables, usage, validate
+from headrace_cli.commands import (
+    batches,
+    demo,
+    keys,
+    models,
+    owners,
+    proxy,
+    run,
+    serve,
+    status,
+    tables,
+    usage,
+    validate,
+)
 from headrace_cli.problems import exit_status_of
 from headrace_cli.terminal import print_json, say
 from headrace_client.errors import HeadraceError
@@ -31,7 +44,7 @@ def headrace(
     """The OpenAI Batch API for models that you host yourself."""
 
 
-for command in (demo.demo, serve.serve, run.run, validate.validate, proxy.proxy, usage.usage):
+for command in (demo.demo, serve.serve, run.run, validate.validate, proxy.proxy, status.status, usage.usage):
     app.command()(command)
 app.command("map")(tables.map_table)
 app.command()(tables.embed)
@@ -45,7 +58,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may hold what the locale cannot encode
     try:
-        status = app(prog_name="headrace", standalone_mode=False)
+        ending = app(prog_name="headrace", standalone_mode=False)
     except (Declined, UnreadableRecord) as error:
         _fail(str(error), 2 if isinstance(error, InvalidValue) else 1)
     except HeadraceError as error:
@@ -69,13 +82,13 @@ def main() -> NoReturn:
                 print_json({"error": {"message": f"{type(error).__name__}: {error}"}})
             raise
         _fail(str(known), known.status)
-    if status == 130:  # what Typer makes of Ctrl-C
+    if ending == 130:  # what Typer makes of Ctrl-C
         _fail("interrupted", 130)
-    sys.exit(status if isinstance(status, int) else 0)
+    sys.exit(ending if isinstance(ending, int) else 0)
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _fail(message: str, code: int) -> NoReturn:
     say(f"error: {message}")
     if "--json" in sys.argv[1:]:
         print_json({"error": {"message": message}})
-    sys.exit(status)
+    sys.exit(code)

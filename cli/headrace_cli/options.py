@@ -6,6 +6,7 @@ import typer
 
 from headrace_cli.problems import Problem
 
+PRIORITY = typer.Option(min=-(10**6), max=10**6, metavar="N", help="Among an owner's batches, the higher goes first.")
 DefaultModel = Annotated[str | None, typer.Option("--model", metavar="NAME", help="For lines that name no model.")]
 Endpoint = Annotated[str | None, typer.Option("--endpoint", metavar="URL", help="By default the first line's url.")]
 BodyFields = Annotated[

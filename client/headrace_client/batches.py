@@ -48,10 +48,11 @@ class Batches:
         completion_window: str = "24h",
         on_invalid_line: str = "fail",
         metadata: Mapping[str, str] | None = None,
+        priority: int | None = None,
         idempotency_key: str | None = None,
     ) -> Batch:
         """Start a batch of an uploaded file. The same `idempotency_key` gives the same batch."""
-        body = {
+        body: dict[str, object] = {
             "input_file_id": input_file_id,
             "endpoint": endpoint,
             "completion_window": completion_window,
@@ -60,6 +61,8 @@ class Batches:
         }
         if model is not None:
             body["model"] = model
+        if priority is not None:
+            body["priority"] = priority
         return _batch(self._connection.post("/batches", body, idempotency_key))
 
     def retrieve(self, batch: Batch | str) -> Batch:
@@ -69,6 +72,17 @@ class Batches:
     def cancel(self, batch: Batch | str) -> Batch:
         """Stop it. Its finished results are kept."""
         return _batch(self._connection.post(f"{_path(batch)}/cancel", {}))
+
+    def pause(self, batch: Batch | str) -> Batch:
+        """Its calls in flight finish, and no more start. Its deadline runs on."""
+        return _batch(self._connection.post(f"{_path(batch)}/pause", {}))
+
+    def resume(self, batch: Batch | str) -> Batch:
+        return _batch(self._connection.post(f"{_path(batch)}/resume", {}))
+
+    def update(self, batch: Batch | str, *, priority: int) -> Batch:
+        """Among one owner's batches, the higher priority goes first."""
+        return _batch(self._connection.post(_path(batch), {"priority": priority}))
 
     def delete(self, batch: Batch | str) -> BatchDeleted:
         """Erase an ended batch with its results, and return once all of it is gone."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from headrace.domain.batches import window_seconds
-from headrace.domain.reports import UsageRow
+from headrace.domain.reports import ModelStatus, StackStatus, UsageRow
 from headrace_client.batches import Batches
 from headrace_client.connection import Connection, Refused, checked_base_url, checked_key, open_http
 from headrace_client.errors import HeadraceError, UsageError
@@ -17,7 +17,7 @@ from headrace_client.models import Models
 from headrace_client.options import MapOptions, TableOptions
 from headrace_client.parts import Place
 from headrace_client.progress import Display, display_for_here
-from headrace_client.replies import Batch, decode_json
+from headrace_client.replies import Batch, decode_as, decode_json
 from headrace_client.request_files import Requests, request_file
 from headrace_client.user_cache import user_cache
 
@@ -105,6 +105,7 @@ class Headrace:
         completion_window: str = "24h",
         on_invalid_line: str = "fail",
         metadata: Mapping[str, str] | None = None,
+        priority: int | None = None,
     ) -> Batch:
         """Start a batch, and return at once: of a JSONL file, a folder of parts, either in s3://, or any iterable.
 
@@ -120,6 +121,7 @@ class Headrace:
                 model=model,
                 completion_window=completion_window,
                 on_invalid_line=on_invalid_line,
+                priority=priority,
                 metadata=metadata,
             )
         except Refused:
@@ -127,6 +129,10 @@ class Headrace:
                 self.files.delete(file_id)
             raise
         return self.batches.name_parts(batch, file.joined) if file.joined else batch
+
+    def status(self) -> list[ModelStatus]:
+        """How each model is doing."""
+        return decode_as(StackStatus, decode_json(self._connection.get("/status"), "models")).models
 
     def usage(self, start: date | None = None, end: date | None = None, *, owner: str | None = None) -> list[UsageRow]:
         """Tokens and cost by UTC day, owner and model. By default this month's."""

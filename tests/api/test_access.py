@@ -32,6 +32,9 @@ ACCESS = {
     "POST /batches": CONTENT,
     "GET /batches": SHARED,
     "GET /batches/<batch_id>": STEERING,
+    "POST /batches/<batch_id>": STEERING,
+    "POST /batches/<batch_id>/pause": STEERING,
+    "POST /batches/<batch_id>/resume": STEERING,
     "POST /batches/<batch_id>/cancel": STEERING,
     "POST /batches/<batch_id>/retry": CONTENT,
     "GET /batches/<batch_id>/results": CONTENT,
@@ -39,6 +42,9 @@ ACCESS = {
     "GET /key": SHARED,
     "GET /models": SHARED,
     "GET /models/<model>": SHARED,
+    "POST /models/<model>/pause": OPERATORS,
+    "POST /models/<model>/resume": OPERATORS,
+    "GET /status": SHARED,
     "GET /usage": SHARED,
     "DELETE /batches/<batch_id>": STEERING,  # a 409, since its retry still reads it
 }

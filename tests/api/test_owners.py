@@ -36,7 +36,7 @@ def test_on_every_route_another_owners_object_is_like_one_that_never_was(stack, 
     }
     for route in ROUTES:
         for name in set(re.findall("<.*>", route.path)) - {"<model>"}:
-            sent = {"files": {"data": b"a"}} if "form" in route.hints else {"json": {"part_ids": []}}
+            sent = {"files": {"data": b"a"}} if "form" in route.hints else {"json": {"part_ids": [], "priority": 1}}
             theirs, unknown = ids[name], ids[name][:-24] + "0" * 24
             first, second = (http.request(route.method, route.path.replace(name, x), **sent) for x in (theirs, unknown))
             assert (first.status_code, first.text.replace(theirs, unknown)) == (404, second.text)

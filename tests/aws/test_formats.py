@@ -22,6 +22,7 @@ from headrace.domain.receipts import Receipt
 from headrace.domain.records import FORMAT, Key, Record
 from headrace.domain.registrations import LaterSettings, Registration
 from headrace.domain.shards import Shard
+from headrace.domain.steering import Controls, ModelPause
 from headrace.domain.tags import Tag, Tagging
 from headrace.domain.usage import DailyUsage, Meter
 from headrace.domain.weights import Weights
@@ -38,6 +39,8 @@ KINDS = {"key": ApiKey, "model": Registration, "model-settings": LaterSettings} 
 SINCE_THE_LAST_FIXTURE = (
     BatchErasure,
     Bookmark,
+    Controls,
+    ModelPause,
     DailyUsage,
     FileErasure,
     History,

@@ -116,3 +116,10 @@ def test_erasing_the_default_owner_takes_what_is_outside_the_owners_folder(rig):
     done = erase_owner.erase_owner(rig.stack, "default", INPUT_BUCKET, print)
     assert (done.batches, done.files, traces(rig, batch.id, "data/in.jsonl")) == (1, 2, [])
     rig.audit(kept.id, LINES)
+
+
+def test_deleting_the_file_of_a_folder_removes_its_parts(rig):
+    rig.put(jsonl(LINES), "_jobs/night/part-0.jsonl")
+    batch = rig.run(rig.upload(b"", "_jobs/night/_SUCCESS"))
+    erase.delete_file(rig.stack, rig.stack.state.need(File.at(batch.input_file_id)))
+    assert (batch.tally.completed, "Versions" in rig.s3.list_object_versions(Bucket=INPUT_BUCKET)) == (3, False)

@@ -90,7 +90,7 @@ def test_a_wrong_question_is_declined(rig):
 
 def test_each_rise_of_a_meter_has_its_own_day_and_price():
     meter, first = Meter("batch", 0, 0), Tally(completed=1, input_tokens=1000, cached_tokens=400, output_tokens=100)
-    meter.raise_to(first, Price(input=1, cached_input=0.5, output=2), "monday")
-    meter.raise_to(first + first, Price(input=10), "tuesday")
-    meter.raise_to(first, Price(input=99), "wednesday")
-    assert meter.days == {"monday": Use(1, 1000, 400, 100, 0.001), "tuesday": Use(1, 1000, 400, 100, 0.01)}
+    meter.raise_to(first, Price(input=1, cached_input=0.5, output=2), 0)
+    meter.raise_to(first + first, Price(input=10), 86_400)
+    meter.raise_to(first, Price(input=99), 2 * 86_400)
+    assert meter.days == {"1970-01-01": Use(1, 1000, 400, 100, 0.001), "1970-01-02": Use(1, 1000, 400, 100, 0.01)}

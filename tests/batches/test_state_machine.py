@@ -129,3 +129,8 @@ def test_a_lasting_fault_fails_the_batch_with_its_cause_and_is_still_announced(e
 def test_a_webhook_that_keeps_failing_changes_nothing(execute):
     status, events = execute(webhook=[BROKEN, BROKEN])
     assert (status, steps(events)[-3:]) == ("SUCCEEDED", ["announce", "webhook", "webhook"])
+
+
+def test_a_batch_that_is_held_before_its_start_parks_until_it_is_resumed(execute):
+    status, events = execute(admit=[AGAIN | {"seconds": 600}], wait=[resume])
+    assert (status, steps(events)[1:5]) == ("SUCCEEDED", ["admit", "wait", "admit", "start"])

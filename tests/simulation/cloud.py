@@ -83,8 +83,10 @@ class Cloud:
 
     @fallible
     def query(self, TableName, ExpressionAttributeValues, **_):
-        pk, *first = (value["S"] for value in ExpressionAttributeValues.values())
-        return {"Items": [item for sk, item in sorted(self.tables[TableName][pk].items()) if [sk] >= first]}
+        values = {name: value["S"] for name, value in ExpressionAttributeValues.items()}
+        items = sorted(self.tables[TableName][next(iter(values.values()))].items())
+        first, prefix = values.get(":first", ""), values.get(":prefix", "")
+        return {"Items": [item for sk, item in items if sk >= first and sk.startswith(prefix)]}
 
     @fallible
     def batch_write_item(self, RequestItems):

@@ -1,4 +1,4 @@
-"""The promises, under crashes, pauses, lost and doubled messages, AWS's own failures and cancels.
+"""The promises, under crashes, pauses, lost and doubled messages, AWS's own failures, cancels and steering.
 
 A failure replays from its seed: pytest "tests/simulation/test_promises.py::test_the_promises_hold[17]".
 Set SIMULATION_SEEDS to try more.
@@ -8,18 +8,25 @@ import asyncio
 import json
 import os
 from contextlib import suppress
+from functools import partial
+from random import Random
 
 import pytest
 
-from headrace.batches import lifecycle
+from headrace.batches import lifecycle, steering
 from headrace.batches.read_results import results_page
 from headrace.domain.batches import CannotCancel
+from headrace.domain.keys import ApiKey
 from headrace.domain.shards import Shard, shard_id
+from headrace.owners.access import Caller
+from headrace.owners.settings import set_owner
+from headrace.owners.usage import usage
 from tests.simulation.engine import WAYS
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import World
 from tests.support.audit import audit
 
+OPERATOR = Caller(ApiKey("id", None, "", 0))
 SHARD_LINES = 6
 NATURES = {
     "plain": 80,
@@ -46,6 +53,7 @@ class Storm:
             seed, cap=1 + seed % 7, latency=3, timeout=15, worker_seconds=(25, 40, 900)[seed % 3]
         )
         self.random, self.batches, self.seen, self.asked_again = world.random, [], [], []
+        self.whims, self.steers = Random(seed), seed % 2 == 1
         world.engine.on_call = self._check_unpaid
 
     async def blow(self):
@@ -58,7 +66,10 @@ class Storm:
         for _ in range(8):
             await asyncio.sleep(random.expovariate(1 / 4))
             random.choice([*misfortunes, self.aws_down, self.cancel, self.submit, self.visit, self.peek, self.peek])()
+            if self.steers:
+                world.spawn(asyncio.to_thread(self.steer, self.whims.choice(self.batches)))
         world.cloud.mishaps = 0
+        await self.let_go()
         ended = [await world.ended(batch_id) for batch_id in self.batches]
         files = [world.files(batch) for batch in ended]
         while workers := world.living_workers():  # those that were frozen wake, and must change nothing
@@ -106,6 +117,31 @@ class Storm:
 
         self.world.spawn(asyncio.to_thread(call))
 
+    def steer(self, batch_id):
+        stack, whims = self.world.stack, self.whims
+        limits = {"monthly_tokens": whims.choice([None, 20, 60]), "weight": whims.randint(1, 3)}
+        actions = [
+            partial(steering.pause_batch, stack, OPERATOR, batch_id),
+            partial(steering.resume_batch, stack, OPERATOR, batch_id),
+            partial(steering.prioritize_batch, stack, OPERATOR, batch_id, whims.randint(-1, 1)),
+            partial(steering.pause_model, stack, OPERATOR, "model"),
+            partial(steering.resume_model, stack, OPERATOR, "model"),
+            partial(set_owner, stack, whims.choice(["ann", "bob"]), limits),
+        ]
+        with suppress(steering.CannotSteer):
+            whims.choice(actions)()
+
+    async def let_go(self):
+        """Lift every hold. The wake-ups may be lost, so this tests the sweeper too."""
+        if self.steers:
+            await asyncio.sleep(self.whims.uniform(5, 30))
+            for owner in "ann", "bob":
+                set_owner(self.world.stack, owner, {"monthly_tokens": None})
+            for batch_id in self.batches:
+                with suppress(steering.CannotSteer):
+                    steering.resume_batch(self.world.stack, OPERATOR, batch_id)
+            steering.resume_model(self.world.stack, OPERATOR, "model")
+
     def visit(self):
         self.world.spawn(self.world.visit())
 
@@ -135,6 +171,11 @@ def test_the_promises_hold(seed):
 
     assert world.engine.peak <= world.model.max_concurrency
     assert storm.asked_again == []
+    for owner in "ann", "bob":
+        answers = sum(len(output) for batch, (output, _) in zip(batches, files, strict=True) if batch.owner == owner)
+        rows = usage(world.stack, OPERATOR, owner=owner)
+        assert sum(row.requests for row in rows) == answers
+        assert sum(row.input_tokens + row.output_tokens for row in rows) == 5 * answers
     final = [line for output, errors in files for line in output + errors]
     assert all(line in final for line in storm.seen)
     for batch, (output, errors) in zip(batches, files, strict=True):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace_cli.options import BodyFields, read_body_fields
+from headrace_cli.options import PRIORITY, BodyFields, read_body_fields
 from headrace_cli.terminal import AsJson, counted, dollars, local_time, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _row(batch: "Batch") -> dict[str, object]:
     return {
         "ID": batch.id,
         "OWNER": batch.owner,
-        "STATUS": batch.status,
+        "STATUS": "paused" if batch.paused else batch.status,
         "ANSWERED": f"{counts.completed:,}/{counts.total:,}" if counts.total else None,
         "FAILED": f"{counts.failed:,}",
         "AGE": _age(batch.created_at),
@@ -110,6 +110,7 @@ def _facts(batch: "Batch") -> dict[str, str | None]:
         "Owner": batch.owner,
         "Source": batch.source,
         "Status": batch.status,
+        "Priority": str(batch.priority) if batch.priority else None,
         "Progress": pace(batch) if progress else None,
         "Waiting for": progress.waiting_for if progress else None,
         "Model": batch.model,
@@ -178,6 +179,43 @@ def save_results(
         print(f"Merged with {', '.join(retry.id for retry in retries)}.")
     if unfinished:
         print(f"More will come from {', '.join(unfinished)}.")
+
+
+@app.command()
+def pause(batch_id: BatchId, as_json: AsJson = False) -> None:
+    """Let a batch's calls in flight finish, and start no more. Its deadline runs on."""
+    from headrace_client import Headrace
+
+    with Headrace() as client:
+        batch = client.batches.pause(batch_id)
+    _print(batch, f"{batch.id} is paused. Unless resumed, it expires at {local_time(batch.expires_at)}.", as_json)
+
+
+@app.command()
+def resume(batch_id: BatchId, as_json: AsJson = False) -> None:
+    """Undo a pause."""
+    from headrace_client import Headrace
+
+    with Headrace() as client:
+        batch = client.batches.resume(batch_id)
+    _print(batch, f"{batch.id} is no longer paused.", as_json)
+
+
+@app.command("set")
+def set_batch(batch_id: BatchId, priority: Annotated[int, PRIORITY], as_json: AsJson = False) -> None:
+    """Change an unfinished batch's priority."""
+    from headrace_client import Headrace
+
+    with Headrace() as client:
+        batch = client.batches.update(batch_id, priority=priority)
+    _print(batch, f"{batch.id} has priority {batch.priority}.", as_json)
+
+
+def _print(batch: "Batch", text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(batch.model_dump())
+    else:
+        print(text)
 
 
 @app.command()

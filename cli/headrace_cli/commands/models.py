@@ -62,6 +62,26 @@ def remove(name: Name, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def pause(name: Name, as_json: AsJson = False) -> None:
+    """Drain a model: its calls in flight finish, and its batches wait, with their deadlines running on."""
+    from headrace.batches.holds import pause_model
+    from headrace_cli import operator
+
+    pause_model(operator.open_stack(), name)
+    _print({"model": name, "paused": True}, f'Paused {name}. "headrace status" shows its calls in flight.', as_json)
+
+
+@app.command()
+def resume(name: Name, as_json: AsJson = False) -> None:
+    """Undo a model's pause."""
+    from headrace.batches.holds import resume_model
+    from headrace_cli import operator
+
+    resume_model(operator.open_stack(), name)
+    _print({"model": name, "paused": False}, f"Resumed {name}.", as_json)
+
+
+@app.command()
 def check(name: Name, as_json: AsJson = False) -> None:
     """Make five real inferences from inside the stack, in up to three rounds. Exits 1 if the model is unhealthy."""
     from headrace.models import registry

@@ -26,16 +26,24 @@ def set_owner(
     rotate_secret: Annotated[bool, typer.Option("--rotate-secret", help="Sign with a new secret.")] = False,
     models: Annotated[str | None, typer.Option(metavar="A,B", help="The only models that it may use.")] = None,
     all_models: Annotated[bool, typer.Option("--all-models", help="Let it use every model.")] = False,
+    monthly_tokens: Annotated[
+        int | None, typer.Option(min=0, max=10**15, metavar="N", help="Its input and output tokens in a UTC month.")
+    ] = None,
+    no_budget: Annotated[bool, typer.Option("--no-budget", help="Remove that limit.")] = False,
+    weight: Annotated[int | None, typer.Option(min=1, max=1000, metavar="N", help="Its share of a busy model.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Change the settings that are given, and show them all."""
     if no_rate_limit and requests_per_minute:
         raise Problem("give either --requests-per-minute or --no-rate-limit.", 2)
+    if no_budget and monthly_tokens is not None:
+        raise Problem("give either --monthly-tokens or --no-budget.", 2)
     if all_models and models is not None:
         raise Problem("give either --models or --all-models.", 2)
     if no_webhook and (webhook_url is not None or rotate_secret):
         raise Problem("--no-webhook goes with neither --webhook-url nor --rotate-secret.", 2)
 
+    from headrace.batches.holds import get_owner_going
     from headrace.owners import settings
     from headrace_cli import operator
 
@@ -46,8 +54,15 @@ def set_owner(
         changes["webhook_url"] = webhook_url
     if models is not None or all_models:
         changes["models"] = None if models is None else sorted({name.strip() for name in models.split(",")})
+    if monthly_tokens is not None or no_budget:
+        changes["monthly_tokens"] = monthly_tokens
+    if weight:
+        changes["weight"] = weight
     settings.check_changes(name, changes)
-    changed, secret = settings.set_owner(operator.open_stack(), name, changes, rotate_secret=rotate_secret)
+    stack = operator.open_stack()
+    changed, secret = settings.set_owner(stack, name, changes, rotate_secret=rotate_secret)
+    if "monthly_tokens" in changes:
+        get_owner_going(stack, name)
     if as_json:
         print_json(_as_json(changed) | {"webhook_secret": secret})
     else:
@@ -116,6 +131,8 @@ def _in_words(settings: "Settings") -> dict[str, object]:
     return {
         "Owner": owner.name,
         "Requests a minute": owner.requests_per_minute or "no limit",
+        "Tokens a month": "no budget" if limits.monthly_tokens is None else f"{limits.monthly_tokens:,}",
+        "Weight": limits.weight,
         "Models": "all" if limits.models is None else ", ".join(limits.models),
         "Webhook": owner.webhook_url,
     }

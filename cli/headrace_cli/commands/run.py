@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli.options import DefaultModel, Endpoint, read_pairs
+from headrace_cli.options import PRIORITY, DefaultModel, Endpoint, read_pairs
 from headrace_cli.terminal import AsJson, say
 
 
@@ -27,6 +27,7 @@ def run(
         OnInvalidLine, typer.Option(help="Fail the batch, or put the line into errors.jsonl.")
     ] = OnInvalidLine.fail,
     metadata: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label. Repeatable.")] = None,
+    priority: Annotated[int | None, PRIORITY] = None,
     as_json: AsJson = False,
 ) -> None:
     """Upload a file, follow its batch, and save the results.
@@ -47,6 +48,7 @@ def run(
             completion_window=completion_window,
             on_invalid_line=on_invalid_line,
             metadata=labels,
+            priority=priority,
         )
         say(f"Started {batch.id}. Its page is {checked_base_url()}/console/batches/{batch.id}")
         outcome.say_warnings(batch)

@@ -5,6 +5,7 @@ from typing import Any
 
 from headrace.aws.deployments import all_deployments, endpoint_of
 from headrace.aws.stack import Stack
+from headrace.batches.status import statuses
 from headrace.domain.deployments import Deployment, Stage
 from headrace.domain.registrations import ModelEntry
 from headrace_cli.terminal import duration, local_time, print_table, printable
@@ -18,19 +19,26 @@ def listing(stack: Stack) -> list[Json]:
     found = all_deployments(stack, lambda key, why: unreadable.update({key.sk: str(why)}))
     deployments, entries = {each.model: each for each in found}, {each.name: each for each in stack.models.entries()}
     names = {*entries, *unreadable, *(name for name, each in deployments.items() if each.state != "down")}
+    health = {status.name: status.health for status in statuses(stack, list(entries.values()))}
     return [
-        _row(stack, entries.get(name), deployments.get(name, Deployment(name)), unreadable.get(name))
+        _row(stack, entries.get(name), deployments.get(name, Deployment(name)), unreadable.get(name), health.get(name))
         for name in sorted(names)
     ]
 
 
-def _row(stack: Stack, entry: ModelEntry | None, deployment: Deployment, problem: str | None) -> Json:
+def _row(
+    stack: Stack, entry: ModelEntry | None, deployment: Deployment, problem: str | None, health: str | None
+) -> Json:
     model = entry.model if entry and not entry.problem else None
     problem = (entry and entry.problem) or problem
     view = deployment_json(stack, deployment) if deployment.state != "down" or (model and model.deploy) else None
     deactivated = entry and entry.deactivated
+    state = health if health in ("down", "paused") else "active"
+    if view and health != "paused":
+        state = view["state"]
     return (model.model_dump(mode="json") if model else {"name": deployment.model}) | {
-        "state": "unreadable" if problem else "deactivated" if deactivated else view["state"] if view else "active",
+        "state": "unreadable" if problem else "deactivated" if deactivated else state,
+        "health": health,
         "deactivated": deactivated,
         "deployment": view,
         "problem": problem,
@@ -66,7 +74,7 @@ def print_listing(rows: list[Json]) -> None:
         return
     print_table(
         ("NAME", "STATE", "CONCURRENCY", "WHERE"),
-        [(row["name"], row["state"], row.get("max_concurrency"), _place(row)) for row in rows],
+        [(row["name"], _state(row), row.get("max_concurrency"), _place(row)) for row in rows],
     )
     for row in rows:
         if row["problem"]:
@@ -80,6 +88,13 @@ def print_listing(rows: list[Json]) -> None:
         if view and view["stages"]:
             print(f"\nThe last deployment of {printable(row['name'])}:")
             print_table(("STAGE", "BEGAN", "TOOK", "OUTCOME"), [_stage_row(stage, view) for stage in view["stages"]])
+
+
+def _state(row: Json) -> str:
+    """ "active" says only that nothing is known against it."""
+    if row["state"] != "active":
+        return str(row["state"])
+    return "up" if row["health"] == "up" else "unchecked"
 
 
 def _place(row: Json) -> str | None:

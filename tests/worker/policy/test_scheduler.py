@@ -2,6 +2,8 @@ from collections import Counter
 from random import Random
 
 from headrace.domain.backlogs import running
+from headrace.domain.steering import Controls, Steering, Terms
+from headrace.worker.policy.deadlines import at_risk
 from headrace.worker.policy.scheduler import Scheduler
 from tests.support.jobs import backlog, jobs
 
@@ -62,7 +64,7 @@ def test_suspects_are_not_dealt_with_the_rest():
 
 def test_a_paced_owner_waits_between_calls():
     scheduler = serving(jobs(5))
-    scheduler.set_paces({"ann": 6}, 1, 100)
+    scheduler.steer(Steering(frozenset(), {"ann": Terms(Controls("ann"), requests_per_minute=6)}), 1, 0, 100)
     assert scheduler.next("s", 1, 100)
     assert (scheduler.next("s", 1, 109), scheduler.ready_at("s", 1)) == (None, 110)
 
@@ -70,8 +72,13 @@ def test_a_paced_owner_waits_between_calls():
 def test_only_batches_with_lines_to_send_keep_their_owners_next_one_waiting():
     def admitted(waiting, **each):
         backlogs = [backlog(f"b{n}", deadline=100 + n, **each) for n in range(20)]
-        return len(running(backlogs, {it.batch_id: waiting for it in backlogs}, 16, 0))
+        return len(running(backlogs, {it.batch_id: waiting for it in backlogs}, 16, lambda _: 0))
 
     assert admitted(0, lines=100) == admitted(50, lines=100, opened=1) == 4
     assert admitted(0, lines=100, opened=1) == 20
     assert admitted(0, lines=2) == 8
+
+
+def test_a_small_batch_does_not_put_a_large_one_at_risk_but_an_equal_one_does():
+    assert at_risk({"large": (1000, 2000), "small": (10, 2000)}, rate=1) == set()
+    assert at_risk({"large": (1000, 2000), "equal": (1000, 9000)}, rate=1) == {"large"}

@@ -27,6 +27,7 @@ from headrace.domain.files import File
 from headrace.domain.models import Endpoint
 from headrace.domain.reports import BatchDeleted
 from headrace.domain.results import place_of
+from headrace.domain.steering import HIGHEST_PRIORITY
 from headrace.inputs.lines import endpoint_of
 from headrace.owners.access import find_visible
 
@@ -76,6 +77,7 @@ class NewBatch(Opening):
     output_expires_after: ExpiresAfter | None = None
     on_invalid_line: Literal["fail", "skip"] = "fail"
     model: Any = Field(default=None, description="A registered model's name, for lines that name none.")
+    priority: Any = Field(default=None, description="A whole number. Among its owner's batches, the higher goes first.")
     idempotency_key: str | None = None
 
 
@@ -86,6 +88,10 @@ class NewRetry(Opening):
         default=None, description="Body fields to set on every line. null removes one.", examples=[{"max_tokens": 200}]
     )
     idempotency_key: str | None = None
+
+
+class BatchChange(Shape):
+    priority: int = Field(ge=-HIGHEST_PRIORITY, le=HIGHEST_PRIORITY)
 
 
 class BatchQuery(Shape):
@@ -145,6 +151,24 @@ def list_batches(call: Call, query: BatchQuery) -> BatchList:
 def retrieve_batch(call: Call, batch_id: str) -> BatchObject:
     """Describe a batch, with its counts, usage and progress so far."""
     return view_of(call.stack, call.caller, find_visible(call.stack, call.caller, batch_id))
+
+
+@routes.add("POST", "/batches/<batch_id>")
+def update_batch(call: Call, batch_id: str, body: BatchChange) -> BatchObject:
+    """Change an unfinished batch's priority."""
+    return view_of(call.stack, call.caller, steering.prioritize_batch(call.stack, call.caller, batch_id, body.priority))
+
+
+@routes.add("POST", "/batches/<batch_id>/pause")
+def pause_batch(call: Call, batch_id: str) -> BatchObject:
+    """Let a batch's calls in flight finish, and start no more. Its deadline runs on."""
+    return view_of(call.stack, call.caller, steering.pause_batch(call.stack, call.caller, batch_id))
+
+
+@routes.add("POST", "/batches/<batch_id>/resume")
+def resume_batch(call: Call, batch_id: str) -> BatchObject:
+    """Undo a pause. An owner cannot undo an operator's."""
+    return view_of(call.stack, call.caller, steering.resume_batch(call.stack, call.caller, batch_id))
 
 
 @routes.add("POST", "/batches/<batch_id>/cancel")

@@ -17,6 +17,7 @@ from headrace.domain.batches import CannotCancel
 from headrace.domain.errors import Conflict, Declined, Forbidden, NotFound
 from headrace.domain.owners import TooManyBatches
 from headrace.domain.records import UnreadableRecord
+from headrace.domain.steering import OverBudget
 from headrace.owners.access import BadKey
 from headrace.telemetry import logger
 
@@ -93,6 +94,8 @@ def _refusal_for(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
+        case OverBudget():
+            return Refusal(429, error.code, str(error), headers={"x-should-retry": "false"})
         case Declined():
             status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
             return Refusal(status, error.code, str(error), error.param)

@@ -11,6 +11,7 @@ from headrace.batches.create import open_batch
 from headrace.domain.batches import Batch
 from headrace.domain.ids import derived_id, fresh_id
 from headrace.domain.receipts import Receipt
+from headrace.owners.usage import check_budget
 from headrace.telemetry import logger
 
 RETRY_SECONDS = 600
@@ -35,6 +36,7 @@ def open_once(call: Call, field: str | None, parameters: dict[str, Any], make: C
     held = stack.state.get(mine.key) if may_repeat else None
     batch = stack.state.get(Batch.at(_batch_id(held, digest))) if held and held.exists(now) else None
     if batch is None:
+        check_budget(stack, call.owner)
         batch = make(mine.batch_id)  # before the receipt, so that a faulty create does not use up its key
         held = stack.state.upsert(mine, lambda r: r.reissue_if_expired(mine, now) if may_repeat else r.reissue(mine))
         if _batch_id(held, digest) != batch.id:

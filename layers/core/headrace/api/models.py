@@ -9,6 +9,7 @@ from headrace.api.call import Call
 from headrace.api.errors import Refusal
 from headrace.api.routing import Routes
 from headrace.api.shapes import Shape
+from headrace.batches import steering
 from headrace.domain.faults import quoted
 from headrace.domain.models import Endpoint
 from headrace.domain.prices import Price
@@ -41,6 +42,12 @@ class ModelObject(Shape):
         )
 
 
+class ModelPaused(Shape):
+    id: str
+    object: Literal["model"] = "model"
+    paused: bool
+
+
 class ModelList(Shape):
     object: Literal["list"] = "list"
     data: list[ModelObject]
@@ -60,3 +67,17 @@ def retrieve_model(call: Call, model: str) -> ModelObject:
     if found := next((entry for entry in list_models(call).data if entry.id == name), None):
         return found
     raise Refusal(404, "model_not_found", f"Model {quoted(name)} is not registered. See GET /v1/models.", "model")
+
+
+@routes.add("POST", "/models/<model>/pause")
+def pause_model(call: Call, model: str) -> ModelPaused:
+    """Drain a model: its calls in flight finish, and no more start. For an operator."""
+    steering.pause_model(call.stack, call.caller, name := unquote(model))
+    return ModelPaused(id=name, paused=True)
+
+
+@routes.add("POST", "/models/<model>/resume")
+def resume_model(call: Call, model: str) -> ModelPaused:
+    """Undo a model's pause. For an operator."""
+    steering.resume_model(call.stack, call.caller, name := unquote(model))
+    return ModelPaused(id=name, paused=False)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from aws_lambda_powertools.event_handler import APIGatewayRestResolver, Response
 
-from headrace.api import batch_contents, batches, files, keys, models, openapi, uploads, usage
+from headrace.api import batch_contents, batches, files, keys, models, openapi, status, uploads, usage
 from headrace.api.call import Call
 from headrace.api.errors import Refusal, reply_to
 from headrace.api.replies import JSON
@@ -21,6 +21,7 @@ ROUTES = [
     *batches.routes,
     *batch_contents.routes,
     *models.routes,
+    *status.routes,
     *usage.routes,
     *keys.routes,
 ]
@@ -46,9 +47,9 @@ def resolver_for(stack: Stack) -> APIGatewayRestResolver:
         Call.authenticate(stack, app.current_event)
         return Response(200, JSON, openapi_json())
 
-    def retrieve_model() -> Response[Any]:
-        (route,) = (route for route in ROUTES if route.function is models.retrieve_model)
-        return serve(route)(model=app.current_event.path.partition("/models/")[2])
+    def serve_any_name(route: Route) -> Callable[[], Response[Any]]:
+        ending = route.path.partition("<model>")[2]
+        return lambda: serve(route)(model=app.current_event.path.partition("/models/")[2].removesuffix(ending))
 
     def unknown(_: Exception) -> NoReturn:
         asked = quoted(f"{app.current_event.http_method} {app.current_event.path}")
@@ -57,11 +58,14 @@ def resolver_for(stack: Stack) -> APIGatewayRestResolver:
 
     for route in ROUTES:
         app.route(route.path, route.method)(serve(route))
+        if "<model>" in route.path:  # a model's name may hold a slash, which no <parameter> matches
+            app.route(route.path.replace("<model>", ".+"), route.method)(serve_any_name(route))
     for path in dict.fromkeys(route.path for route in ROUTES):
         allowed = {route.method for route in ROUTES if route.path == path}
-        app.route(path, sorted(_METHODS - allowed))(_refuse_all_but(allowed))
+        # GET /models/a/pause asks for the model "a/pause".
+        refused = _METHODS - allowed - ({"GET"} if "<model>" in path else set())
+        app.route(path, sorted(refused))(_refuse_all_but(allowed))
     app.get("/openapi.json")(describe)
-    app.get("/models/.+")(retrieve_model)  # a model's name may hold a slash, which no <parameter> matches
     app.not_found(unknown)
     app.exception_handler(Exception)(reply_to)
     return app

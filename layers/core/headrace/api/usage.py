@@ -9,8 +9,8 @@ from headrace.api.call import Call
 from headrace.api.errors import Refusal
 from headrace.api.routing import Routes
 from headrace.api.shapes import OwnerFilter, Shape
-from headrace.domain.reports import UsageRow
-from headrace.owners.usage import usage
+from headrace.domain.reports import BudgetRow, UsageRow
+from headrace.owners.usage import budgets, usage
 
 MOST_ROWS = 20_000  # Lambda's reply holds 6 MiB
 
@@ -26,6 +26,7 @@ class UsageQuery(Shape):
 class UsageList(Shape):
     object: Literal["list"] = "list"
     data: list[UsageRow]
+    budgets: list[BudgetRow] = Field(description="Of the owners that have one, whatever days were asked for.")
 
 
 @routes.add("GET", "/usage")
@@ -35,4 +36,4 @@ def list_usage(call: Call, query: UsageQuery) -> UsageList:
     if len(rows) > MOST_ROWS:
         message = f"These days have {len(rows):,} rows, and a reply holds {MOST_ROWS:,}. Ask for fewer, or one owner's."
         raise Refusal(422, "result_too_large", message)
-    return UsageList(data=rows)
+    return UsageList(data=rows, budgets=budgets(call.stack, call.caller, query.owner))

@@ -1,5 +1,6 @@
 """The models in the registry table."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from headrace.aws.dynamodb import Table
@@ -35,6 +36,15 @@ class ModelRegistry:
         """None unless it is registered and can be read."""
         entry = self.entry(name)
         return entry.model if entry and not entry.problem else None
+
+    def usable_among(self, names: Sequence[str]) -> dict[str, Model]:
+        """Like `usable` for each, in one read."""
+        damaged: set[str] = set()
+        keys: list[Key[Any]] = [*map(Registration.at, names), *map(LaterSettings.at, names)]
+        records = self._table.get_many(keys, lambda key, _: damaged.add(key.sk))
+        later = {each.name: each for each in records if isinstance(each, LaterSettings)}
+        entries = [ModelEntry.of(each, later.get(each.name)) for each in records if isinstance(each, Registration)]
+        return {entry.name: entry.model for entry in entries if not (entry.problem or entry.name in damaged)}
 
     def put(self, model: Model, now: float) -> None:
         """Add the model, or replace its settings and turn it on."""

@@ -45,9 +45,13 @@ def work_for(stack: Stack, model_name: str) -> str | None:
 
 
 def lanes_of(stack: Stack, model: Model) -> list[Lane]:
-    blanks = [Lane(model.name, number) for number in range(model.lanes)]
-    stored = {lane.number: lane for lane in stack.state.get_many(blank.key for blank in blanks)}
-    return [stored.get(blank.number, blank) for blank in blanks]
+    return lanes_of_each(stack, [model])[model.name]
+
+
+def lanes_of_each(stack: Stack, models: Iterable[Model]) -> dict[str, list[Lane]]:
+    blanks = {model.name: [Lane(model.name, number) for number in range(model.lanes)] for model in models}
+    stored = {lane.key: lane for lane in stack.state.get_many(lane.key for each in blanks.values() for lane in each)}
+    return {name: [stored.get(blank.key, blank) for blank in each] for name, each in blanks.items()}
 
 
 def backlogs_of(stack: Stack, model_name: str) -> list[Backlog]:

@@ -1,6 +1,7 @@
 """No line is sent until every model that the batch names has passed a check."""
 
 import asyncio
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,11 @@ from headrace.aws.deployments import recipe_of, steer
 from headrace.aws.reads import lanes_of
 from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
+from headrace.aws.steering import steering_of
 from headrace.backends.check import check
 from headrace.backends.protocol import Backend
 from headrace.backends.session import open_session
+from headrace.batches.lifecycle import LONGEST_WAIT
 from headrace.batches.steps import change_batch
 from headrace.domain.batches import Batch
 from headrace.domain.deployments import DOING
@@ -24,7 +27,7 @@ from headrace.domain.outcomes import DONE, Outcome
 from headrace.domain.plans import Part
 from headrace.domain.replies import Example, Passed, Trouble
 from headrace.domain.shards import shard_id
-from headrace.models.connect import CHECK_SECONDS, NoRoom, backends_for, borrowed
+from headrace.models.connect import CHECK_SECONDS, NoRoom, backends_for, borrowed, note_finding
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,12 @@ class Wait:
 def await_models(stack: Stack, batch: Batch) -> Outcome:
     if batch.status != "validating" or batch.plan is None or batch.split_at is None:
         return DONE
-    parts = [part for part in batch.plan.parts if part.model in batch.grace_from]
+    if hold := steering_of(stack, [batch.owner]).hold_on_batch(batch):
+        return _hold(stack, batch, hold)
+    parts, split_at = batch.plan.parts, batch.split_at
+    if batch.is_held:
+        batch = change_batch(stack, batch, lambda latest: latest.release(stack.now()))
+    parts = [part for part in parts if part.model in batch.grace_from]
     findings = dict(zip((part.model for part in parts), asyncio.run(_examine_all(stack, batch, parts)), strict=True))
     faults = [finding for finding in findings.values() if isinstance(finding, Fault)]
     waits = {model: finding for model, finding in findings.items() if isinstance(finding, Wait)}
@@ -52,8 +60,17 @@ def await_models(stack: Stack, batch: Batch) -> Outcome:
         reason = next(iter(waits.values())).reason
         change_batch(stack, batch, lambda latest: latest.await_models(grace_from, reason))
         # Slower as time passes, since each look costs state transitions and an execution has only so many.
-        return Outcome(again=True, seconds=max(1, int(min((now - batch.split_at) / 10, 15, batch.deadline - now))))
+        return Outcome(again=True, seconds=max(1, int(min((now - split_at) / 10, 15, batch.deadline - now))))
     return DONE
+
+
+def _hold(stack: Stack, batch: Batch, reason: str) -> Outcome:
+    """No model is checked or woken for it. The state machine parks on a task token for so long a wait."""
+    if (now := stack.now()) >= batch.deadline:
+        change_batch(stack, batch, lambda latest: latest.expire_unstarted(now))
+        return DONE
+    change_batch(stack, batch, lambda latest: latest.hold(reason))
+    return Outcome(again=True, seconds=min(math.ceil(batch.deadline - now), LONGEST_WAIT))
 
 
 async def _examine_all(stack: Stack, batch: Batch, parts: list[Part]) -> list[Fault | Wait | None]:
@@ -125,6 +142,8 @@ async def _trouble_with(
         return None
     if at_work and found.cause in ("timeout", "overload"):
         raise NoRoom(model)  # it is our own lines that keep the endpoint busy
+    if found.cause not in ("request", "overload"):  # those may be this batch's alone, or pass
+        await asyncio.to_thread(note_finding, stack, model.replicas[0], found)
     return found
 
 

@@ -8,6 +8,7 @@ from headrace.domain.batches import Batch, window_seconds
 from headrace.domain.files import File, Location
 from headrace.domain.line_options import LineOptions
 from headrace.domain.owners import Roster
+from headrace.domain.steering import Controls
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Options:
     skip_invalid: bool = False
     output_seconds: int | None = None
     output_prefix: str | None = None
+    priority: int = 0
     lines: LineOptions = field(default_factory=LineOptions)
     warnings: tuple[str, ...] = ()
 
@@ -39,6 +41,8 @@ def open_batch(stack: Stack, batch: Batch) -> Batch:
     stored = stack.state.get(batch.key)
     if stored is None:
         stack.state.upsert(Roster(batch.owner), lambda r: r.enter(batch.id, stack.now(), even_if_full=batch.ended))
+        if batch.priority:
+            stack.state.upsert(Controls(batch.owner), lambda controls: controls.prioritize(batch.id, batch.priority))
         stored = stack.state.create(batch)
     if stored.retry_of:
         stack.state.change(Batch.at(stored.retry_of), lambda parent: parent.note_retry(batch.id))
@@ -68,6 +72,7 @@ def batch_of(stack: Stack, batch_id: str, owner: str, source: tuple[str, Locatio
         output_seconds=min(options.output_seconds or retention, retention),
         metadata=options.metadata,
         skip_invalid=options.skip_invalid,
+        priority=options.priority,
         line_options=options.lines,
         warnings=list(options.warnings),
     )

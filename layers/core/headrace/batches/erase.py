@@ -8,11 +8,14 @@ from functools import partial
 from headrace.aws.dynamodb import Missing, skip
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.reads import batches_on, roster_of
+from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
+from headrace.batches.folders import files_of, folder_of
 from headrace.domain.batches import Batch
 from headrace.domain.erasures import BatchErasure, Bookmark, FileErasure
 from headrace.domain.errors import Conflict
-from headrace.domain.files import File
+from headrace.domain.faults import Unreadable
+from headrace.domain.files import File, Location
 from headrace.domain.receipts import Receipt
 from headrace.domain.reports import Removed
 from headrace.domain.shards import Shard
@@ -40,9 +43,9 @@ def erase_file(stack: Stack, erasure: FileErasure) -> Removed:
     with suppress(Missing):
         stack.state.change(File.at(erasure.id), File.delete)
     readers = batches_on(stack, [roster_of(stack, erasure.owner)])
-    if any(batch.input_file_id == erasure.id and not batch.ended for batch in readers):
+    if any(_reads(batch, erasure) for batch in readers):
         return Removed()
-    objects = stack.removal.delete([erasure.location])
+    objects = stack.removal.delete([*_parts_of_folder(stack, erasure.location), erasure.location])
     if erasure.upload_id:
         objects += stack.removal.delete_under(stack.settings.data_bucket, f"parts/{erasure.upload_id}/")
     stack.state.delete(erasure.key)
@@ -88,6 +91,18 @@ def finish_erasures(stack: Stack, stop_at: float) -> None:
     for batch in stack.state.partition(BatchErasure, BatchErasure.PARTITION, skip):
         if stack.now() < stop_at:
             erase_batch(stack, batch, stop_at)
+
+
+def _reads(batch: Batch, erasure: FileErasure) -> bool:
+    """Two runs of a folder share the parts that were not written again."""
+    is_same_folder = batch.input.key == erasure.location.key and folder_of(batch.input.key) is not None
+    return not batch.ended and (batch.input_file_id == erasure.id or is_same_folder)
+
+
+def _parts_of_folder(stack: Stack, marker: Location) -> list[Location]:
+    with suppress(Gone, Unreadable):
+        return [part.location for part in files_of(stack, marker)] if folder_of(marker.key) else []
+    return []
 
 
 def _await_announcement(stack: Stack, batch: Batch) -> None:

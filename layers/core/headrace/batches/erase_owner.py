@@ -16,6 +16,7 @@ from headrace.domain.owners import DEFAULT_OWNER, Owner, OwnerLimits, Roster, ch
 from headrace.domain.receipts import Receipt
 from headrace.domain.records import Record
 from headrace.domain.reports import OwnerErased, Removed
+from headrace.domain.steering import Controls
 from headrace.domain.tags import Tagging
 from headrace.owners.keys import all_keys, revoke_key
 
@@ -62,7 +63,7 @@ def erase_owner(stack: Stack, name: str, input_bucket: str, tell: Callable[[str]
     stack.webhook_secrets.delete(name)
     for setting in Owner.at(name), OwnerLimits.at(name):
         stack.registry.delete(setting)
-    for record in Tagging.at(name), Roster.at(name):
+    for record in Controls.at(name), Tagging.at(name), Roster.at(name):
         stack.state.delete(record)
     return OwnerErased(owner=name, keys=len(keys), batches=len(erasures), files=len(files), removed=removed, kept=kept)
 

@@ -9,6 +9,7 @@ from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.dynamodb import Missing
 from headrace.aws.reads import stored_backlogs
 from headrace.aws.stack import Stack
+from headrace.aws.steering import steering_of
 from headrace.batches.progress import live_tally
 from headrace.batches.steps import change_batch
 from headrace.batches.wake_workers import wake_for_spare_shards
@@ -52,6 +53,8 @@ def wait(stack: Stack, batch_id: str, run: int, token: str) -> None:
 
 
 def is_wait_over(stack: Stack, batch: Batch) -> bool:
+    if batch.status == "validating" and batch.is_held and stack.now() < batch.deadline:
+        return not steering_of(stack, [batch.owner]).hold_on_batch(batch)
     return batch.status != "in_progress" or stack.now() >= batch.deadline or _is_all_done(stack, batch)
 
 

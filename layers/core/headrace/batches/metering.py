@@ -7,7 +7,9 @@ from headrace.aws.stack import Stack
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.prices import Price
-from headrace.domain.usage import DailyUsage, Meter, date_of, total_cost
+from headrace.domain.usage import DailyUsage, Meter, total_cost
+
+STALE_SECONDS = 0.5
 
 
 def price_of(stack: Stack, model_name: str) -> Price | None:
@@ -19,7 +21,7 @@ def count_usage(stack: Stack, backlog: Backlog, price: Price | None) -> Meter:
     """Bring the owner's usage up to date with what the backlog has stored. Anyone may, at any time."""
     tally = sum((shard.tally for shard in open_shards(stack, [backlog])), backlog.closed)
     blank = Meter(backlog.batch_id, backlog.part, backlog.keep_until)
-    meter = stack.state.upsert(blank, lambda latest: latest.raise_to(tally, price, date_of(stack.now())))
+    meter = stack.state.upsert(blank, lambda latest: latest.raise_to(tally, price, stack.now()))
 
     def copy(day: DailyUsage) -> None:
         # Asked between the day's read and its write, so that a copy which was folded meanwhile cannot come back.
@@ -29,6 +31,14 @@ def count_usage(stack: Stack, backlog: Backlog, price: Price | None) -> Meter:
     for date in meter.days:
         stack.state.upsert(DailyUsage(backlog.owner, date), copy)
     return meter
+
+
+def count_usage_if_stale(stack: Stack, backlog: Backlog, price: Price | None) -> None:
+    """For workers, of which many may serve one backlog."""
+    meter = stack.state.get(Meter(backlog.batch_id, backlog.part, backlog.keep_until).key)
+    is_fresh = meter is not None and stack.now() < meter.counted_at + STALE_SECONDS
+    if not is_fresh and (latest := stack.state.get(backlog.key)):
+        count_usage(stack, latest, price)
 
 
 def settle_usage(stack: Stack, batch: Batch) -> Batch:

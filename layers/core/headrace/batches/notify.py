@@ -9,6 +9,7 @@ from standardwebhooks import Webhook
 
 from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.stack import Stack
+from headrace.aws.steering import forget_controls
 from headrace.batches.erase import erase_input_if_deleted
 from headrace.batches.listing import tag
 from headrace.batches.metering import settle_usage
@@ -37,6 +38,7 @@ def announce(stack: Stack, batch: Batch) -> Outcome:
     stack.bus.publish(f"batch.{batch.status}", detail | {"batch": view.model_dump(exclude={"errors"})})
     with suppress(*AWS_ERRORS):  # the sweeper would do it too
         erase_input_if_deleted(stack, batch)
+    forget_controls(stack, batch)
     # Last, because the sweeper sees to a batch for as long as it is on the roster.
     stack.state.upsert(Roster(batch.owner), lambda roster: roster.strike_off(batch.id))
     return Outcome(faulted=any(fault.code == "internal_error" for fault in batch.errors))

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from headrace.aws.messaging import execution_arn
-from headrace.aws.reads import lanes_of, open_shards, stored_backlogs
+from headrace.aws.reads import lanes_of_each, open_shards, stored_backlogs
 from headrace.aws.stack import Stack
+from headrace.aws.steering import controls_of, steering_of
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batch_view import BatchObject, Diagnostics, Progress, batch_object
 from headrace.domain.batches import Batch
 from headrace.domain.files import Location
 from headrace.domain.hold_ups import Scene
-from headrace.domain.owners import Owner
+from headrace.domain.prices import Price
 from headrace.domain.results import Tally
 from headrace.domain.shards import Shard
+from headrace.domain.usage import total_cost
 
 
 def describe(stack: Stack, batch: Batch) -> BatchObject:
@@ -57,25 +60,37 @@ def work_of(stack: Stack, backlogs: Sequence[Backlog]) -> list[Work]:
 
 
 class Survey:
-    """One look at the stack. It reads each model's lanes once, however many batches it describes."""
+    """One look at the stack. It reads of each model and owner once, however many batches it describes."""
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
-        self._models: dict[str, Scene] = {}
+        self._scenes: dict[str, Scene] = {}
+        self._prices: dict[str, Price | None] = {}
+        self._controls = cache(partial(controls_of, stack))
+        self._steering = cache(lambda owner: steering_of(stack, [owner]))
 
     def describe(self, batch: Batch) -> BatchObject:
         stack, settings = self._stack, self._stack.settings
-        tally, progress = batch.tally, None
-        if not batch.ended:
-            work = work_of(stack, stored_backlogs(stack, batch))
-            tally, progress = sum((each.tally for each in work), _skipped(batch)), self._progress(batch, work)
-            # Its backlogs go when it ends, and the counts must not fall to zero for a reader caught in between.
-            if any(not each.backlog.opened for each in work) and (latest := stack.state.need(batch.key)).ended:
-                return self.describe(latest)
         execution = execution_arn(settings.batch_machine_arn, batch.execution_name)
-        return batch_object(batch, tally, progress, Diagnostics(execution=execution, log_group=settings.log_group))
+        diagnostics = Diagnostics(execution=execution, log_group=settings.log_group)
+        if batch.ended:
+            return batch_object(batch, batch.tally, None, diagnostics)
+        work = work_of(stack, stored_backlogs(stack, batch))
+        # Its backlogs go when it ends, and the counts must not fall to zero for a reader caught in between.
+        if any(not each.backlog.opened for each in work) and (latest := stack.state.need(batch.key)).ended:
+            return self.describe(latest)
+        self._look_at([each.backlog.model for each in work])
+        tally = sum((each.tally for each in work), _skipped(batch))
+        view = batch_object(batch, tally, self._progress(batch, work), diagnostics)
+        control = self._controls(batch.owner).of(batch.id)
+        view.priority, view.paused = control.priority, control.paused_by is not None
+        if not batch.is_settled:
+            view.cost = total_cost(map(self._cost, work))
+        return view
 
     def awaits_its_turn(self, work: Work) -> bool:
+        if self._hold(work):
+            return True
         return not work.is_claimed(self._stack.now()) and self._scene(work.backlog.model).is_at_work
 
     def _progress(self, batch: Batch, work: list[Work]) -> Progress:
@@ -95,20 +110,34 @@ class Survey:
 
     def _rate(self, batch: Batch, work: Work) -> float:
         now, scene = self._stack.now(), self._scene(work.backlog.model)
-        if scene.is_stopped:
+        if scene.is_stopped or self._hold(work):
             return 0.0
         lately, _ = work.rates(batch.times.get("in_progress", 0), now)
         return work.backlog.rate(work.tally.lines, lately, now) if work.is_claimed(now) else lately
 
+    def _cost(self, work: Work) -> float | None:
+        """At today's price. The batch's final cost has each part at the price of its time."""
+        price, tally = self._prices[work.backlog.model], work.tally
+        return price.of(tally.input_tokens, tally.cached_tokens, tally.output_tokens) if price else None
+
+    def _hold(self, work: Work) -> str | None:
+        return self._steering(work.backlog.owner).hold_on(work.backlog)
+
     def _hold_up(self, work: Work) -> str | None:
-        owner, now = self._stack.registry.get(Owner.at(work.backlog.owner)), self._stack.now()
-        pace = owner.requests_per_minute if owner else None
-        return self._scene(work.backlog.model).hold_up(is_claimed=work.is_claimed(now), pace=pace, now=now)
+        owner, scene, now = work.backlog.owner, self._scene(work.backlog.model), self._stack.now()
+        pace = self._steering(owner).terms[owner].requests_per_minute
+        return self._hold(work) or scene.hold_up(is_claimed=work.is_claimed(now), pace=pace, now=now)
 
     def _scene(self, name: str) -> Scene:
-        if name not in self._models:
-            stack, now = self._stack, self._stack.now()
-            model = stack.models.usable(name)
-            held = [lane for lane in lanes_of(stack, model) if lane.is_held(now)] if model else []
-            self._models[name] = Scene(name, None if not model or model.is_auto else model.cap, held)
-        return self._models[name]
+        self._look_at([name])
+        return self._scenes[name]
+
+    def _look_at(self, names: list[str]) -> None:
+        """Two reads, for one model or for many."""
+        stack, unseen = self._stack, [name for name in names if name not in self._scenes]
+        models = stack.models.usable_among(unseen)
+        lanes, now = lanes_of_each(stack, models.values()), stack.now()
+        for name in unseen:
+            model, held = models.get(name), [lane for lane in lanes.get(name, []) if lane.is_held(now)]
+            self._prices[name] = model.price if model else None
+            self._scenes[name] = Scene(name, None if not model or model.is_auto else model.cap, held)

@@ -60,6 +60,7 @@ def new_retry(stack: Stack, batch_id: str, parent: Batch, retry: Retry = PLAIN) 
         completion_window=retry.completion_window or parent.completion_window,
         metadata=parent.metadata,
         skip_invalid=parent.skip_invalid,
+        priority=parent.priority,
         output_seconds=parent.output_seconds,
         lines=_line_options(parent, retry),
         warnings=(*retry.warnings, *_doubts(stack, parent, retry)),

@@ -11,6 +11,7 @@ from headrace.aws.deployments import all_deployments
 from headrace.aws.dynamodb import Missing, OnUnreadable
 from headrace.aws.reads import all_rosters, backlogs_of, lanes_of, stored_backlogs, unfinished_batches
 from headrace.aws.stack import Stack
+from headrace.aws.steering import steering_of
 from headrace.batches import history
 from headrace.batches.create import start_execution
 from headrace.batches.erase import finish_erasures
@@ -40,12 +41,20 @@ def sweep(stack: Stack) -> None:
     alive, survey = stack.batch_machine.running(), Survey(stack)
     unreadable: dict[Key[Any], UnreadableRecord] = {}
     batches, entries = unfinished_batches(stack, unreadable.__setitem__), stack.models.entries()
+    steering = steering_of(stack, (batch.owner for batch in batches))
+
+    def unheld(model: str) -> list[Batch]:
+        """Only these count as work for a model, so a pause or a budget lets its servers be scaled down."""
+        return [batch for batch in batches if model in batch.models and not steering.hold_on_batch(batch, model)]
+
     chores: dict[str, Callable[[], None]] = {
-        f"model {entry.name}": partial(_tend_model, stack, entry, batches) for entry in entries
+        f"model {entry.name}": partial(_tend_model, stack, entry, unheld(entry.name)) for entry in entries
     }
     chores |= {batch.id: partial(_tend_batch, stack, batch, alive, survey) for batch in batches}
     deployments = _deployments(stack, entries, unreadable.__setitem__)
-    chores |= {f"deployment {each.model}": partial(tend_managed_model, stack, each, batches) for each in deployments}
+    chores |= {
+        f"deployment {each.model}": partial(tend_managed_model, stack, each, unheld(each.model)) for each in deployments
+    }
     chores["rosters"] = partial(_tidy_rosters, stack, {*unreadable, *(batch.key for batch in batches)})
     chores["tags"] = partial(tag_earlier_batches, stack, stack.now() + CHORE_SECONDS)
     chores["erasures"] = partial(finish_erasures, stack, stack.now() + CHORE_SECONDS)
@@ -77,7 +86,7 @@ def _tend_model(stack: Stack, entry: ModelEntry, batches: list[Batch]) -> None:
         if part.model == model.name
     )
     stored = backlogs_of(stack, model.name)
-    backlogs = [backlog for backlog in stored if backlog.is_wanted(now)]
+    backlogs = steering_of(stack, (backlog.owner for backlog in stored)).sendable(stored, now)
     if backlogs:
         wake_for_spare_shards(stack, model)
     lines_left += sum(work.backlog.lines - work.tally.lines for work in work_of(stack, backlogs))

@@ -2,8 +2,9 @@
 
 import math
 
-from headrace.aws.reads import backlogs_of, lanes_of, open_shards
+from headrace.aws.reads import lanes_of, open_shards
 from headrace.aws.stack import Stack
+from headrace.aws.steering import sendable_backlogs
 from headrace.domain.lanes import Lane, open_lanes
 from headrace.domain.leases import MARGIN
 from headrace.domain.models import Model
@@ -17,7 +18,7 @@ def wake_for_spare_shards(stack: Stack, model: Model) -> None:
     """One message for each shard that nobody works on, as far as there are free lanes."""
     now = stack.now()
     if free_lanes := sum(lane.is_free(now) for lane in open_lanes(model, lanes_of(stack, model), now)):
-        backlogs = [backlog for backlog in backlogs_of(stack, model.name) if backlog.is_wanted(now)]
+        backlogs = sendable_backlogs(stack, model.name)
         spare = sum(backlog.shards - backlog.opened for backlog in backlogs)
         if spare < free_lanes:
             # A living worker never lets a claim come this near its end. A finished shard has yet to be closed.

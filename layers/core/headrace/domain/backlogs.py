@@ -5,7 +5,7 @@ cost the same for twenty thousand shards as for two.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -60,6 +60,11 @@ class Backlog(Record):
     def finished(self) -> bool:
         return self.opened == self.shards and not self.open
 
+    @property
+    def unopened_lines(self) -> int:
+        """About."""
+        return self.lines * (self.shards - self.opened) // self.shards
+
     def is_wanted(self, now: float) -> bool:
         return not (self.stopped or self.finished) and now < self.deadline
 
@@ -112,21 +117,25 @@ class Backlog(Record):
         return max(done - before, 0) / max(now - then, 1.0)
 
 
-def running(backlogs: Iterable[Backlog], waiting: Mapping[str, int], room: int, now: float) -> list[Backlog]:
-    """The backlogs whose turn it is. Every owner's first comes first.
+def running(
+    backlogs: Iterable[Backlog], waiting: Mapping[str, int], room: int, priority: Callable[[Backlog], int]
+) -> list[Backlog]:
+    """Of the backlogs that may be sent, those whose turn it is. Every owner's first comes first.
 
-    Each owner's go in the order of their deadlines. One waits only while a few ahead of it have lines to send, and
-    enough of them to fill the `room`. `waiting` gives the lines of each batch that are claimed and not yet sent.
+    Each owner's go in the order of their priorities, and then of their deadlines. One waits only while those ahead of
+    it have enough lines to fill the `room`, and either outrank it or are a few. `waiting` gives the lines of each
+    batch that are claimed and not yet sent.
     """
     busy: Counter[str] = Counter()
     supply: Counter[str] = Counter()
+    outranking: dict[tuple[str, int], int] = {}  # the supply of an owner's batches above a priority
     ranked = []
-    for backlog in sorted(backlogs, key=lambda backlog: (backlog.deadline, backlog.created_at)):
+    for backlog in sorted(backlogs, key=lambda backlog: (-priority(backlog), backlog.deadline, backlog.created_at)):
         owner = backlog.owner
-        if backlog.is_wanted(now) and (busy[owner] < RUNNING_PER_OWNER or supply[owner] < room):
+        is_outranked = outranking.setdefault((owner, priority(backlog)), supply[owner]) > room
+        if not is_outranked and (busy[owner] < RUNNING_PER_OWNER or supply[owner] < room):
             ranked.append((busy[owner], backlog))
-            unopened = backlog.lines * (backlog.shards - backlog.opened) // backlog.shards
-            lines = unopened + waiting.get(backlog.batch_id, 0)
+            lines = backlog.unopened_lines + waiting.get(backlog.batch_id, 0)
             busy[owner] += lines > 0
             supply[owner] += lines
     return [backlog for _, backlog in sorted(ranked, key=lambda pair: pair[0])]

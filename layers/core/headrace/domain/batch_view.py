@@ -89,6 +89,8 @@ class BatchObject(BaseModel):
     retries: list[str]
     diagnostics: Diagnostics
     owner: str = ""
+    priority: int = Field(default=0, description="Among its owner's batches, the higher goes first.")
+    paused: bool = False
     source: str | None = Field(default=None, description="Its S3 address or its file's name, or which it retries.")
     cost: float | None = Field(default=None, description="In dollars. Null where none of its models has a price.")
     efficiency: Efficiency | None = Field(default=None, description="Null until the model has reported a token.")
@@ -130,6 +132,7 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
         retries=batch.retries,
         diagnostics=diagnostics,
         owner=batch.owner,
+        priority=batch.priority,
         source=batch.source,
         cost=batch.cost,
         efficiency=_efficiency(batch, tally),

@@ -66,6 +66,7 @@ class Batch(Record):
     metadata: dict[str, str] | None = None
     skip_invalid: bool = False
     input_name: str | None = None
+    priority: int = 0  # until it ends, what counts is in its owner's Controls
     line_options: LineOptions = field(default_factory=LineOptions)
     warnings: list[str] = field(default_factory=list)  # about its options, for its owner
     retry_of: str | None = None  # then the lines come from that batch's shards, not from `input`
@@ -80,6 +81,7 @@ class Batch(Record):
     split_at: float | None = None
     grace_from: dict[str, float] = field(default_factory=dict)  # the models that have yet to pass a check
     waiting_for: str | None = None
+    is_held: bool = False  # before its start, by a pause or a budget
     ending: Ending | None = None
     stage: Stage | None = None
     warned: list[str] = field(default_factory=list)
@@ -188,6 +190,18 @@ class Batch(Record):
         if self.status == "validating":
             self.grace_from, self.waiting_for = grace_from, reason
 
+    def hold(self, reason: str) -> None:
+        if self.status == "validating":
+            self.is_held, self.waiting_for = True, reason
+
+    def release(self, now: float) -> None:
+        """Each of its models is checked afresh, with all of its grace."""
+        if self.status == "validating" and self.is_held:
+            self.is_held, self.waiting_for, self.grace_from = False, None, dict.fromkeys(self.models, now)
+
+    def prioritize(self, priority: int) -> None:
+        self.priority = priority
+
     def start(self, now: float) -> None:
         if self.status == "validating" and self.split_at is not None:
             self.grace_from = {}
@@ -228,7 +242,7 @@ class Batch(Record):
         self.is_settled, self.cost = True, cost
 
     def hold_token(self, run: int, token: str) -> None:
-        if self.status == "in_progress" and self.run == run:
+        if self.status in ("validating", "in_progress") and self.run == run:
             self.token = token
 
     def replace_run(self, dead: int) -> None:

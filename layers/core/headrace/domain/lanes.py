@@ -162,6 +162,13 @@ class Lane(Record):
                 server, health=Health(int(now), None, server.health.names | {endpoint: name})
             )
 
+    def note_finding(self, address: str, trouble: Trouble | None, now: float) -> None:
+        """What a guest has found of a server that no worker uses, for whoever asks how it is doing."""
+        if not self.is_held(now):
+            server = self.server(address)
+            health = Health(server.health.healthy_at, trouble) if trouble else Health(int(now))
+            self.servers[address] = replace(server, health=health)
+
     def _live_shares(self, now: float) -> dict[str, Share]:
         return {name: share for name, share in self.shares.items() if share.until > now}
 

@@ -49,6 +49,8 @@ class OwnerLimits(Record):
 
     name: str
     models: list[str] | None = None  # None allows all
+    monthly_tokens: int | None = None
+    weight: int = 1
 
     @classmethod
     def at(cls, name: str) -> Key[Self]:

@@ -46,3 +46,35 @@ class OwnerErased(Report):
     files: int
     removed: Removed
     kept: list[str]
+
+
+class BudgetRow(Report):
+    owner: str
+    monthly_tokens: int
+    used_tokens: int = Field(description="Input and output, in this UTC month.")
+
+
+ModelHealth = Literal["up", "down", "paused", "asleep", "unknown"]
+
+
+class ReplicaStatus(Report):
+    address: str | None = Field(description="Null except for an operator.")
+    health: ModelHealth
+    calls_in_flight: int
+    limit: int | None = Field(description="The calls that workers allow it at the moment. Null while there are none.")
+    trouble: str | None = Field(description="Why it is down. Null except for an operator.")
+
+
+class ModelStatus(Report):
+    name: str
+    health: ModelHealth = "unknown"
+    backlog: int = Field(default=0, description="The lines of all owners' running batches that have no result yet.")
+    calls_in_flight: int = 0
+    limit: int | None = Field(default=None, description="On the calls in flight, at the moment.")
+    tokens_per_second: float = Field(default=0, description="Input and output, over the last half minute.")
+    stage: str | None = Field(default=None, description="Of a managed model that is being deployed or removed.")
+    replicas: list[ReplicaStatus] = []
+
+
+class StackStatus(Report):
+    models: list[ModelStatus]

@@ -65,6 +65,7 @@ class Meter(Record):
     part: int
     keep_until: int
     days: dict[str, Use] = field(default_factory=dict)
+    counted_at: float = 0.0
     stopped: bool = False
 
     @property
@@ -83,9 +84,10 @@ class Meter(Record):
     def total(self) -> Use:
         return sum(self.days.values(), Use())
 
-    def raise_to(self, tally: Tally, price: Price | None, date: str) -> None:
+    def raise_to(self, tally: Tally, price: Price | None, now: float) -> None:
         growth = self.total.growth_to(tally, price)
         if not self.stopped and (growth.requests or growth.tokens or growth.cached_tokens):
+            date, self.counted_at = date_of(now), now
             self.days[date] = self.days.get(date, Use()) + growth
 
     def stop(self) -> None:

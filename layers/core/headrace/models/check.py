@@ -10,7 +10,7 @@ from headrace.backends.protocol import Backend, Turn
 from headrace.backends.session import open_session
 from headrace.domain.models import Model
 from headrace.domain.replies import Load, NoReply, Reply, Trouble
-from headrace.models.connect import CHECK_SECONDS, backends_for, borrowed
+from headrace.models.connect import CHECK_SECONDS, backends_for, borrowed, note_finding
 from headrace.models.latencies import Round
 
 INFERENCES = 5
@@ -29,6 +29,7 @@ async def check_model(stack: Stack, model: Model, *, patience: float) -> Round:
                     found.troubles.append(outcome)
                 else:
                     found.latencies.append(backend.last_seconds)
+        await asyncio.to_thread(note_finding, stack, replica, outcome if isinstance(outcome, Trouble) else None)
 
     async with open_session() as session:
         backends = await asyncio.to_thread(backends_for, stack, session, model)

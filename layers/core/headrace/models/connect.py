@@ -15,6 +15,7 @@ from headrace.backends.protocol import Backend
 from headrace.domain.lanes import Lane
 from headrace.domain.leases import RENEW_AFTER
 from headrace.domain.models import Model
+from headrace.domain.replies import Trouble
 from headrace.models.registry import secret_headers
 
 CHECK_SECONDS = 30
@@ -71,3 +72,7 @@ async def borrowed(
             over.set_result(None)
             await keeper  # a renewal that landed after the leaving would hold the room for a whole lease
         await asyncio.to_thread(stack.state.upsert, blank, lambda record: record.leave(guest))
+
+
+def note_finding(stack: Stack, replica: Model, trouble: Trouble | None) -> None:
+    stack.state.upsert(Lane(replica.name, 0), lambda lane: lane.note_finding(replica.address, trouble, stack.now()))

@@ -12,6 +12,7 @@ from headrace.domain.faults import quoted
 from headrace.domain.models import Model
 from headrace.domain.records import UnreadableRecord
 from headrace.domain.registrations import ModelEntry, UnknownModel
+from headrace.domain.steering import ModelPause
 
 
 class MissingSecret(Declined):
@@ -68,6 +69,7 @@ def remove(stack: Stack, name: str) -> Deployment | None:
     registered(stack, name)
     refuse_while_it_has_work(stack, name)
     stack.models.delete(name)
+    stack.state.delete(ModelPause.at(name))
     stack.model_keys.delete(name)
     stack.model_keys.delete(_headers_of(name))
     try:

@@ -23,6 +23,8 @@ class Changes(TypedDict, total=False):
     requests_per_minute: int | None
     webhook_url: str | None
     models: list[str] | None
+    monthly_tokens: int | None
+    weight: int
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One invocation of the worker: take a lane, keep it full, and hand it on.
 
-Four loops run side by side. The sender makes the calls. The others keep the lane's lease, claim lines ahead of
-the sender, and flush results behind it.
+Five loops run side by side. The sender makes the calls. The others keep the lane's lease, claim lines ahead of
+the sender, flush results behind it, and count those toward their owners' budgets.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from random import Random
 from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.reads import backlogs_of
 from headrace.aws.stack import Stack
+from headrace.aws.steering import sendable_backlogs
 from headrace.backends.protocol import Backend
 from headrace.backends.session import open_session
 from headrace.batches.wake_workers import wake_for_spare_shards
@@ -21,7 +22,6 @@ from headrace.domain.backlogs import running
 from headrace.domain.lanes import Lane
 from headrace.domain.leases import LEASE, RENEW_AFTER
 from headrace.domain.models import Model
-from headrace.domain.owners import Owner
 from headrace.models.connect import backends_for
 from headrace.telemetry import logger
 from headrace.worker.claim_buffer import ClaimBuffer
@@ -30,6 +30,7 @@ from headrace.worker.meter import Meter
 from headrace.worker.policy.holdings import Holdings
 from headrace.worker.policy.timetable import Timetable
 from headrace.worker.sender import Sender, Target
+from headrace.worker.steering_watch import SteeringWatch
 from headrace.worker.wakeup import Wakeups
 
 REFRESH_SECONDS = 20  # the registry, and the metrics
@@ -52,8 +53,7 @@ async def hold_a_lane(
         model = stack.models.usable(model_name)
         return Target(model, connect(model), min(model.timeout, timetable.longest_request)) if model else None
 
-    backlogs = await asyncio.to_thread(backlogs_of, stack, model_name)
-    if not any(backlog.is_wanted(stack.now()) for backlog in backlogs):
+    if not await asyncio.to_thread(sendable_backlogs, stack, model_name):
         return
     target = await asyncio.to_thread(find_target)
     lane = await asyncio.to_thread(take_lane, stack, target.model, f"{random.getrandbits(48):012x}") if target else None
@@ -86,13 +86,12 @@ class Worker:
         self._lease = LaneLease(stack, lane, self._sender, timetable)
         self._buffer = ClaimBuffer(stack, self._lease.worker, holdings, self._sender, self._meter)
         self._claiming = self._work_remains = True
-        self._rates: dict[str, int | None] = {}
+        self._steering = SteeringWatch(stack)
         self._refreshed_at = self._now()
 
     async def run(self) -> None:
-        loops = [
-            self._tasks.create_task(loop()) for loop in (self._sender.run, self._keep_claiming, self._keep_flushing)
-        ]
+        chores = self._sender.run, self._keep_claiming, self._keep_flushing, self._keep_counting
+        loops = [self._tasks.create_task(chore()) for chore in chores]
         await self._keep_lane()
         for loop in loops:
             loop.cancel()
@@ -143,31 +142,36 @@ class Worker:
     async def _look_for_work(self) -> bool:
         sender = self._sender
         backlogs = await asyncio.to_thread(backlogs_of, self._stack, sender.target.model.name)
-        wanted = {backlog.batch_id for backlog in backlogs if backlog.is_wanted(self._now())}
+        wanted = {backlog.batch_id: backlog for backlog in backlogs if backlog.is_wanted(self._now())}
         if any(holding.backlog.batch_id not in wanted for holding in self._holdings):
             sender.abort(lambda job: job.batch_id not in wanted)
-        turn = running(backlogs, sender.fresh_lines(), sender.appetite, self._now())
+        # A batch that is held is only no longer served, so its calls in flight finish.
+        steering = await self._steering.over(list(wanted.values()))
+        sendable = steering.sendable(wanted.values(), self._now())
+        turn = running(sendable, sender.fresh_lines(), sender.appetite, steering.priority)
         self._work_remains = bool(turn)
-        await self._refresh({backlog.owner for backlog in turn})
         sender.serve([] if self._lease.is_fenced else turn)
+        sender.steer(steering, self._lease.lanes)
+        await self._refresh()
         hungry = sender.hungry()
         return await self._buffer.claim([backlog for backlog in turn if backlog.batch_id in hungry])
 
-    async def _refresh(self, owners: set[str]) -> None:
-        """Learn new owners' rates at once, and every so often all that the operator may have changed."""
-        stack, sender = self._stack, self._sender
+    async def _refresh(self) -> None:
+        """Learn every so often of the model's new settings."""
         if self._now() >= self._refreshed_at + REFRESH_SECONDS:
-            self._refreshed_at, self._rates = self._now(), {}
+            self._refreshed_at = self._now()
             self._meter.report()
             with suppress(*AWS_ERRORS):  # the settings in hand will do until the next time
                 if target := await asyncio.to_thread(self._find):
-                    sender.retarget(target)
-                await asyncio.to_thread(wake_for_spare_shards, stack, sender.target.model)
-        if unknown := sorted(owners - self._rates.keys()):
-            found = await asyncio.to_thread(stack.registry.get_many, map(Owner.at, unknown))
-            self._rates |= dict.fromkeys(unknown) | {owner.name: owner.requests_per_minute for owner in found}
-        paced = {owner: rate for owner, rate in self._rates.items() if rate}
-        sender.set_paces(paced, self._lease.lanes)
+                    self._sender.retarget(target)
+                await asyncio.to_thread(wake_for_spare_shards, self._stack, self._sender.target.model)
+
+    async def _keep_counting(self) -> None:
+        while True:
+            await self._wakeups.counting.wait(REFRESH_SECONDS)
+            if await self._steering.count_budgets(self._sender.target.model.price):
+                self._wakeups.claiming.set()
+                await asyncio.sleep(TICK / 2)
 
     async def _keep_flushing(self) -> None:
         while True:
@@ -177,5 +181,6 @@ class Worker:
             if not await self._buffer.flush():
                 await asyncio.sleep(TICK / 2)
             self._sender.look_again()  # it may have been held back
+            self._wakeups.counting.set()
             if not self._holdings:
                 self._wakeups.claiming.set()

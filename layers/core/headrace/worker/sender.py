@@ -13,6 +13,7 @@ from headrace.domain.leases import LEASE
 from headrace.domain.models import Model
 from headrace.domain.results import Result
 from headrace.domain.servers import Endings, ServerState
+from headrace.domain.steering import Steering
 from headrace.worker.large_replies import LargeReplies
 from headrace.worker.meter import Meter
 from headrace.worker.policy.holdings import Holdings
@@ -171,8 +172,8 @@ class Sender:
             job.give_back()
         self._wakeups.sending.set()
 
-    def set_paces(self, per_minute: Mapping[str, int], lanes: int) -> None:
-        self._scheduler.set_paces(per_minute, lanes, self._around.now())
+    def steer(self, steering: Steering, lanes: int) -> None:
+        self._scheduler.steer(steering, lanes, self.round_trip, self._around.now())
 
     def queue(self, jobs: Iterable[Job]) -> None:
         for job in jobs:

@@ -30,3 +30,4 @@ class Wakeups:
     lane: Wakeup = field(default_factory=Wakeup)
     claiming: Wakeup = field(default_factory=Wakeup)
     flushing: Wakeup = field(default_factory=Wakeup)
+    counting: Wakeup = field(default_factory=Wakeup)

@@ -1,14 +1,20 @@
-"""Which line goes next: owners evenly, then each owner's batches evenly, within each owner's pace."""
+"""Which line goes next.
+
+Owners share the calls in flight by their weights, each within its pace. Of an owner's batches the highest priority
+goes first, then the nearest of the deadlines that are at risk, and the rest share evenly.
+"""
 
 import itertools
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from random import Random
 
 from headrace.domain.backlogs import Backlog
+from headrace.domain.steering import Steering
 from headrace.worker.policy.batch_queue import BatchQueue
+from headrace.worker.policy.deadlines import at_risk
 from headrace.worker.policy.jobs import Job
 
 BURST = 0.5  # seconds of unused pace that may be made up at once
@@ -39,7 +45,14 @@ class Served:
     backlog: Backlog
     queue: BatchQueue
     turn: int = 0
+    priority: int = 0
+    due_by: float = math.inf  # its deadline, while that is at risk
     sent: deque[float] = field(default_factory=deque)  # in the last half second
+
+    def lines_left(self, lanes: int) -> int:
+        """About, taking each other lane to hold as many as this one."""
+        backlog = self.backlog
+        return backlog.unopened_lines + self.queue.fresh * min(lanes, max(len(backlog.open), 1))
 
 
 class Scheduler:
@@ -47,6 +60,7 @@ class Scheduler:
         self._lane, self._random = lane, random
         self._served: dict[str, Served] = {}
         self._paces: dict[str, Pace] = {}
+        self._weights: dict[str, int] = {}
         self._out_by_owner: Counter[str] = Counter()
         self._out_by_batch: Counter[str] = Counter()
         self._retries_out: dict[str, set[Job]] = {}
@@ -61,7 +75,23 @@ class Scheduler:
             self._served[backlog.batch_id], served.backlog = served, backlog
         return [job for served in before.values() for job in served.queue.jobs()]
 
-    def set_paces(self, per_minute: Mapping[str, int], lanes: int, now: float) -> None:
+    def steer(self, steering: Steering, lanes: int, round_trip: float, now: float) -> None:
+        """`round_trip` is how long a call takes, or 0 if that is not yet known."""
+        terms, equals = steering.terms, defaultdict(list)
+        self._weights = {owner: each.weight for owner, each in terms.items()}
+        paces = {owner: each.requests_per_minute for owner, each in terms.items() if each.requests_per_minute}
+        self._set_paces(paces, lanes, now)
+        for served in self._served.values():
+            served.priority = steering.priority(served.backlog)
+            equals[served.backlog.owner, served.priority].append(served)
+        for (owner, _), batches in equals.items():
+            rate = self._out_by_owner[owner] * lanes / round_trip if round_trip else 0.0
+            work = {it.backlog.batch_id: (it.lines_left(lanes), it.backlog.deadline - now) for it in batches}
+            late = at_risk(work, rate)
+            for served in batches:
+                served.due_by = served.backlog.deadline if served.backlog.batch_id in late else math.inf
+
+    def _set_paces(self, per_minute: Mapping[str, int], lanes: int, now: float) -> None:
         before, self._paces = self._paces, {}
         for owner, rate in per_minute.items():
             pace = before.get(owner)
@@ -144,9 +174,10 @@ class Scheduler:
         if pace := self._paces.get(owner):
             pace.spend(now)
 
-    def _standing(self, served: Served) -> tuple[int, int, int, int]:
+    def _standing(self, served: Served) -> tuple[float, ...]:
         owner, batch_id = served.backlog.owner, served.backlog.batch_id
-        return self._out_by_owner[owner], self._owner_turn[owner], self._out_by_batch[batch_id], served.turn
+        among_owners = self._out_by_owner[owner] / self._weights.get(owner, 1), self._owner_turn[owner]
+        return *among_owners, -served.priority, served.due_by, self._out_by_batch[batch_id], served.turn
 
     def _ready_at(self, served: Served, server: str, servers: int) -> float:
         return self._paced(served.backlog.owner, served.queue.ready_at(server, servers))
