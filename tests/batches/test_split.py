@@ -2,8 +2,10 @@ import gzip
 import json
 import math
 import random
+from dataclasses import dataclass
 from itertools import groupby
 
+import msgspec
 import pytest
 
 from headrace.batches import lifecycle
@@ -11,6 +13,7 @@ from headrace.batches.shard_lines import read_lines
 from headrace.batches.split import split
 from headrace.batches.stages import Call
 from headrace.domain.batches import Batch
+from headrace.domain.results import result_id
 from headrace.inputs.lines import BadLine
 from headrace.inputs.reader import Reader
 from headrace.inputs.validation import Limits, Validator
@@ -86,6 +89,35 @@ def test_a_splitter_that_dies_midway_resumes(rig, write):
         rig.split(batch_id)
     rig.run(batch_id)
     assert len(rig.audit(batch_id, LINES)[0]) == 35
+
+
+def test_a_long_scan_notices_a_cancel(rig):
+    batch_id = rig.upload(gzip.compress(jsonl(LINES)))
+
+    def cancel():
+        lifecycle.cancel(rig.stack, batch_id)
+        rig.clock.advance(6)
+
+    rig.sabotage("s3", "GetObject", on_call(1, cancel))
+    rig.split(batch_id)
+    stored = rig.s3.list_objects_v2(Bucket="test-data", Prefix=f"batches/{batch_id}/scratch/split/text/")
+    assert stored["KeyCount"] == 1
+
+
+def test_a_worker_of_the_first_release_gives_a_shards_lines_their_own_ids(rig):
+    @dataclass
+    class FirstShard:
+        cut: int
+        lines: list[tuple[int, str, bytes]]
+
+    batch_id = rig.upload(jsonl(chat("chat", [text(n, 200) for n in range(12)])))
+    lines = sorted(shards(rig, batch_id)[0], key=lambda line: line.place.position)
+    stored = rig.s3.get_object(Bucket="test-data", Key=f"batches/{batch_id}/shards/0-0")["Body"].read()
+    shard = msgspec.msgpack.decode(stored[1:], type=FirstShard)
+    assert stored[0] == 1
+    assert [(result_id(batch_id, shard.cut, number), *rest) for number, *rest in shard.lines] == [
+        (line.id, line.custom_id, line.body) for line in lines
+    ]
 
 
 def test_an_execution_without_a_map_state_gets_no_branches_and_no_scratch_is_stored(rig):

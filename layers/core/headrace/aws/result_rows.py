@@ -87,9 +87,18 @@ class Rows:
         rows = self._committed(shard, wanted) if wanted else []
         if shard.tally.size >= WHOLE_PACKS_BELOW * shard.tally.lines:
             return read_ahead(self._filled, rows, LARGE_AT_ONCE)
-        names = list({row.pack[0] for row in rows if row.pack})
-        packs = dict(zip(names, read_ahead(self._read_pack, names, 8), strict=True))
-        return (Row(packs[row.pack[0]][row.pack[1] : sum(row.pack[1:])], row.pack) if row.pack else row for row in rows)
+        spans: dict[str, tuple[int, int]] = {}  # of each pack, from the first wanted row to the end of the last
+        for name, offset, length in (row.pack for row in rows if row.pack):
+            first, end = spans.get(name, (offset, offset))
+            spans[name] = min(first, offset), max(end, offset + length)
+        wholes = (Row(b"", (name, first, end - first)) for name, (first, end) in spans.items())
+        pieces = dict(zip(spans, read_ahead(self._filled, wholes, 8), strict=True))
+
+        def cut_out(name: str, offset: int, length: int) -> bytes:
+            start = offset - spans[name][0]
+            return pieces[name].body[start : start + length]
+
+        return (Row(cut_out(*row.pack), row.pack) if row.pack else row for row in rows)
 
     def _committed(self, shard: Shard, wanted: int) -> list[Row]:
         places = list(positions(wanted))
@@ -112,9 +121,6 @@ class Rows:
 
     def _filled(self, row: Row) -> Row:
         return Row(self._objects.read(self._pack(row.pack[0]), row.pack[1:]), row.pack) if row.pack else row
-
-    def _read_pack(self, name: str) -> bytes:
-        return self._objects.read(self._pack(name))
 
     def _pack(self, name: str) -> Location:
         return Location(self._bucket, f"batches/{name}")

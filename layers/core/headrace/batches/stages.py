@@ -41,6 +41,7 @@ class Job:
         self.stack, self.batch, self.stop_at = stack, batch, stop_at
         self.scratch = Scratch(stack.objects, stack.settings.data_bucket, f"batches/{batch.id}/scratch/{self.step}/")
         self.stage = batch.stage if batch.stage and batch.stage.step == self.step else None
+        self._looked_at = stack.now()
 
     @property
     def work(self) -> Work:
@@ -50,6 +51,16 @@ class Job:
     @property
     def is_out_of_time(self) -> bool:
         return self.stack.now() >= self.stop_at
+
+    def is_unwanted(self) -> bool:
+        """For a task that may take minutes to ask now and then: the batch may have been cancelled."""
+        if self.stack.now() < self._looked_at + CHECKPOINT_SECONDS:
+            return False
+        self._looked_at = self.stack.now()
+        return not self.owns(self.stack.state.need(self.batch.key))
+
+    def owns(self, latest: Batch) -> bool:
+        return latest.run == self.batch.run and latest.long_step == self.step
 
     def end(self, transition: Callable[[Batch], object]) -> None:
         """Take the batch past this step."""
@@ -62,7 +73,7 @@ J = TypeVar("J", bound=Job)
 
 
 class Unfinished(Exception):
-    """A task is out of time, and has put what it needs to go on into the scratch."""
+    """A task has had to stop, and has put what it needs to go on into the scratch."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +134,6 @@ def _checkpoint(job: Job, stage: Stage) -> bool:
     """Save what is done, and say whether the batch still wants the rest of this stage from this invocation."""
     job.scratch.save()
     latest = change_batch(job.stack, job.batch, lambda batch: batch.save_stage(stage))
-    if latest.run != job.batch.run or latest.long_step != stage.step or latest.stage is None:
+    if not job.owns(latest) or latest.stage is None:
         return False
     return (latest.stage.number, latest.stage.work) == (stage.number, stage.work)

@@ -123,7 +123,7 @@ def _read(job: Splitting, task: int, stretch: Stretch, found: Scan) -> None:
         found.add_cut(lines, position, copy)
         if found.requests > job.stack.settings.max_requests:
             return
-        if was_full and job.is_out_of_time:
+        if was_full and (job.is_out_of_time or job.is_unwanted()):
             job.scratch.put(f"unfinished/{task}", found)
             raise Unfinished
 
