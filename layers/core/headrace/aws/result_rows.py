@@ -111,13 +111,16 @@ class Rows:
                 ":first": {"S": f"{places[0]:04d}"},
                 ":end": {"S": f"{places[-1] + 1:04d}"},
             },
+            # Parsing attributes is most of what reading a row costs.
+            ProjectionExpression="sk, #format, #body, #pack",
+            ExpressionAttributeNames={f"#{name}": name for name in ("format", "body", "pack")},
             ConsistentRead=True,
         )
         # Of several rows for one line, the last is the committed one: no later claim had the line.
         items = {int(item["sk"]["S"][:4]): item for page in pages for item in page}
         if missing := [position for position in places if position not in items]:
             raise RowMissing(shard, missing[0])
-        return [_row(items[position]) for position in places]
+        return [_row(shard.id, items[position]) for position in places]
 
     def _filled(self, row: Row) -> Row:
         return Row(self._objects.read(self._pack(row.pack[0]), row.pack[1:]), row.pack) if row.pack else row
@@ -130,10 +133,10 @@ def _pack_name(shard_id: str, flush: str) -> str:
     return f"{shard_id}.packs/{flush}"
 
 
-def _row(item: Item) -> Row:
+def _row(shard_id: str, item: Item) -> Row:
     if (written := int(item["format"]["N"])) > ROW_FORMAT:
-        raise UnknownFormat(f"A result of {item['pk']['S']}", written, ROW_FORMAT)
+        raise UnknownFormat(f"A result of {shard_id}", written, ROW_FORMAT)
     if "body" in item:
         return Row(bytes(item["body"]["B"]))
     flush, offset, length = item["pack"]["S"].split()
-    return Row(b"", (_pack_name(item["pk"]["S"], flush), int(offset), int(length)))
+    return Row(b"", (_pack_name(shard_id, flush), int(offset), int(length)))
