@@ -40,10 +40,10 @@ PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -49152;
 PRAGMA wal_autocheckpoint = 10000;
 PRAGMA temp.cache_size = -49152;
+PRAGMA temp.journal_mode = OFF;
 CREATE TEMP TABLE wanted (key BLOB UNIQUE, size INTEGER, request BLOB);
 CREATE TEMP TABLE failures (key BLOB PRIMARY KEY, error TEXT);
 CREATE TEMP TABLE outgoing (place INTEGER PRIMARY KEY, wanted INTEGER, key BLOB, size INTEGER);
-CREATE TEMP TABLE sent (key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 _IS_KEPT = "EXISTS (SELECT 1 FROM answers WHERE answers.key = {} AND usable AND kept_at >= {})"
 
@@ -127,17 +127,12 @@ class Cache:
                 AND key NOT IN (SELECT key FROM failures)
                 AND key NOT IN (SELECT key FROM claims WHERE submission IN ({ids})) ORDER BY rowid"""
             )
-            self._db.execute("INSERT OR IGNORE INTO sent SELECT key FROM outgoing ORDER BY key")
         return chosen.rowcount
 
     def outgoing(self) -> Iterator[bytes]:
         """The chosen requests. Their places count from 1."""
         query = "SELECT request FROM outgoing CROSS JOIN wanted ON wanted.rowid = outgoing.wanted ORDER BY place"
         return (request for (request,) in self._db.execute(query))
-
-    def sent(self) -> int:
-        """How many requests this run has chosen, each counted once."""
-        return int(self._db.execute("SELECT count(*) FROM sent").fetchone()[0])
 
     def claim_outgoing(self, file_id: str, completion_window: str) -> Submission:
         made = uuid4().hex, file_id, completion_window

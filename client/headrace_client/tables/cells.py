@@ -65,13 +65,13 @@ class Table(Protocol):
     def chunks(self) -> Iterator[Chunk]: ...
 
 
-def grouped(sized: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
+def grouped(sized: Iterable[tuple[Any, int]], most: int | None = None) -> Iterator[list[Any]]:
     """Rows, each given with its size, in lists that fit a chunk."""
     rows, held = [], 0
     for row, size in sized:
         rows.append(row)
         held += size
-        if len(rows) == CHUNK_ROWS or held >= CHUNK_BYTES:
+        if len(rows) == (most or CHUNK_ROWS) or held >= CHUNK_BYTES:
             yield rows
             rows, held = [], 0
     if rows:

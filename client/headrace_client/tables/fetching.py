@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from headrace_client.client import Headrace
 
 CALL_BYTES = 64 << 10  # of the requests that share a call
+KEPT_AT_ONCE = 25_000  # keys are random, so each commit rewrites much of their index
 
 _NOT_TRIED = ("batch_cancelled", "batch_expired")
 
@@ -48,10 +49,11 @@ class Fetcher:
         self._model, self._window, self._say = model, completion_window, client.display.say
         self._read: list[Submission] = []
         self._has_shared_failures = False
+        self.sent = 0
         self.batches: list[Batch] = []  # those that it waited for
 
     def fetch(self) -> None:
-        self._round(self._task.per_call)
+        self.sent = self._round(self._task.per_call)
         while self._has_shared_failures:
             self._has_shared_failures = False
             self._say("Some calls of several rows failed. Sending their rows one by one.")
@@ -61,10 +63,11 @@ class Fetcher:
         """Once the answers have been delivered. Until then, even a run with `fresh` can take up its batches."""
         self._cache.finish(self._read)
 
-    def _round(self, per_call: int) -> None:
+    def _round(self, per_call: int) -> int:
+        """Returns how many requests it sent."""
         with self._cache.sending(self._say):
             running = self._take_up()
-            if self._cache.choose_outgoing(submission for submission, _ in running):
+            if sent := self._cache.choose_outgoing(submission for submission, _ in running):
                 running.append(self._submit(per_call))
         for submission, started in running:
             batch = self._client.batches.wait(started)
@@ -73,6 +76,7 @@ class Fetcher:
             if batch.status == "failed":
                 cause = batch.errors.data[0].message if batch.errors and batch.errors.data else "no cause is known."
                 raise HeadraceError(f"{batch.id} failed: {cause} Run this again to send what has no answer yet.")
+        return sent
 
     def _take_up(self) -> list[tuple[Submission, Batch]]:
         """Read the batches that ended while nobody was looking, and return those that are still running."""
@@ -130,7 +134,7 @@ class Fetcher:
     def _keep(self, submission: Submission, batch: Batch, *, with_failures: bool) -> None:
         """Failures count only for the runs that waited for them. Any later one asks again."""
         results = self._client.batches.results(batch) if batch.in_progress_at else iter(())
-        for group in grouped((result, len(result.text)) for result in results):
+        for group in grouped(((result, len(result.text)) for result in results), KEPT_AT_ONCE):
             answers, failures = self._sorted(submission, group)
             self._cache.keep(answers, failures if with_failures else [])
         self._read.append(submission)

@@ -216,7 +216,7 @@ class _Job:
         return table.extended([row for row in rows for _ in range(per_row)], whole)
 
     def summary(self, fetcher: Fetcher) -> Summary:
-        sent = self._cache.sent()
+        sent = fetcher.sent
         reused = self._rows - self._unasked - sent
         causes = self._causes.commonest()
         return Summary(self._rows, self._failed, sent, reused, self._table.skipped, fetcher.batches, causes)
@@ -226,5 +226,5 @@ class _Job:
         for chunk, numbers in self._chunks(whole=True):
             self._cache.want((key, size, b"") for key, size, _ in self._noted(chunk, numbers, []))
         movable = self._task.movable_size([chunk for chunk, _ in self._chunks()])
-        pace = trials.pace_of(fetcher.batches, self._cache.sent())
+        pace = trials.pace_of(fetcher.batches, fetcher.sent)
         return trials.estimate(*self._cache.total(), answered, movable, self._model.price, pace)

@@ -99,6 +99,6 @@ def _array(chunk: Chunk, name: str, kind: pa.DataType) -> pa.Array | pa.ChunkedA
     if not isinstance(column, list) and (column.type == kind or kind != pa.string()):
         return column if column.type == kind else column.cast(kind)
     values = chunk.values(name)
-    if kind == pa.string():
+    if kind == pa.string() and not set(map(type, values)) <= {str, NoneType}:
         values = [value if value is None or type(value) is str else as_text(value) for value in values]
     return pa.array(values, kind)
