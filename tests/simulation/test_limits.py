@@ -9,7 +9,7 @@ import pytest
 from headrace.domain.replies import Reply
 from tests.simulation.engine import Engine
 from tests.simulation.gpu import Gpu
-from tests.simulation.test_worker import finish
+from tests.simulation.test_worker import finish, waiting_for
 from tests.simulation.world import World
 
 
@@ -124,3 +124,18 @@ def test_a_replica_is_added_and_removed_without_a_pause_or_a_lost_call():
     assert (len(times), added.log[0][1]) == (1200, "Hello")
     assert times[-1] - times[0] < 1.05 * 1200 / 16
     assert world.engine.log[-1][0] < 55
+
+
+def test_replicas_whose_answers_take_minutes_and_whose_checks_queue_are_not_taken_for_down(monkeypatch):
+    monkeypatch.setattr("tests.simulation.gpu.SECONDS_A_TOKEN", 2)
+    world = World(1, cap="auto", timeout=720)
+    world.serve(*(gpus := [Gpu(world, 4), Gpu(world, 4)]))
+    batch_id = world.submit(["plain"] * 40)
+
+    async def look():
+        for _ in range(10):
+            await asyncio.sleep(15)
+            assert "to come back" not in (waiting_for(world, batch_id) or "")
+
+    world.run(look())
+    assert all(gpu.use(20, 150)[0] == 1 for gpu in gpus)

@@ -188,8 +188,11 @@ def steering_lane(lanes: Sequence[Lane], now: float) -> Lane:
 
 def open_lanes(model: Model, lanes: Sequence[Lane], now: float) -> Sequence[Lane]:
     """Those that a worker may take. Under `auto` they open as the limit grows."""
+    return lanes[: lanes_needed(model, steering_lane(lanes, now))]
+
+
+def lanes_needed(model: Model, steering: Lane) -> int:
     if not model.is_auto:
-        return lanes
-    steering = steering_lane(lanes, now)
+        return model.lanes
     limit = sum(steering.server(replica.address).search.limit for replica in model.replicas)
-    return lanes[: math.ceil(limit / model.lane_cap(0))]
+    return math.ceil(limit / model.lane_cap(0))

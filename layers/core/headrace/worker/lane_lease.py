@@ -11,7 +11,7 @@ import math
 from headrace.aws.reads import lanes_of
 from headrace.aws.stack import Stack
 from headrace.batches.wake_workers import set_watchdog, wake, wake_for_spare_shards
-from headrace.domain.lanes import Lane, Neighbours, open_lanes, steering_lane
+from headrace.domain.lanes import Lane, Neighbours, lanes_needed, open_lanes, steering_lane
 from headrace.domain.leases import MARGIN, RENEW_AFTER, is_safe
 from headrace.domain.models import Model
 from headrace.domain.servers import Endings
@@ -135,7 +135,7 @@ class LaneLease:
         if self._others_excess != 0 or (model.shared and not model.is_auto and model.lanes > 1):
             return True
         is_crowded = self._lane.number > 0 or len(self._others()) > 0
-        return model.is_auto and (is_crowded or len(open_lanes(model, [self._lane] * 2, self._stack.now())) > 1)
+        return model.is_auto and (is_crowded or lanes_needed(model, self._lane) > 1)
 
     async def _look_at_other_lanes(self) -> None:
         stack, model = self._stack, self._sender.target.model

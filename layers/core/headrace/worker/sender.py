@@ -216,8 +216,7 @@ class Sender:
     def _hang_up(self) -> None:
         for server in self._everyone():
             server.stop_asking()
-        if self._holdings and self._permit.until:
-            self._permit = replace(self._permit, until=0.0)
+        if self.in_flight:
             self.abort(lambda _: True)
 
     def _wake_the_others(self) -> None:

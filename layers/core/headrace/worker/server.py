@@ -33,6 +33,7 @@ from headrace.worker.policy.trials import Company, Trials
 from headrace.worker.wakeup import Wakeup
 
 CHECKS = 3  # one bad replica behind a load balancer is no outage
+GONE = ("connection", "server")  # the troubles of a server that has stopped
 WATCH_EVERY = 1.0
 FAILING_RUN, PROBATION_EVERY = 8, 2.0
 
@@ -292,26 +293,28 @@ class Server:
         detector, began = self._detector, self._around.now()
         timeouts = sum(doubt.failure.kind is Kind.TIMEOUT and doubt.job.is_fresh for doubt in detector.doubts)
         trouble = await self._ask(like)
-        now, timeout, was_down = self._around.now(), self._replica.timeout, detector.trouble is not None
-        is_idle = began - self._watched_at < WATCH_EVERY and not (self._calls or detector.doubts)
-        self._check = None
-        detector.check_ended(trouble, now, in_flight=len(self._calls) + self._neighbours.in_lane)
-        # A few lines that run on for ever say nothing about a server that answers the rest in good time.
-        if timeouts and (now - began > min(timeout / 4, CHECK_SECONDS / 2) or not 0 < self.round_trip < timeout / 2):
+        now, was_down, self._check = self._around.now(), detector.trouble is not None, None
+        are_overdue = now >= self._silence.overdue_at(self._calls)
+        if trouble and trouble.cause == "timeout" and self._calls and not (are_overdue or detector.doubts):
+            detector.check_abandoned()  # it may stand in a queue, behind long answers
+        else:
+            is_idle = began - self._watched_at < WATCH_EVERY and not (self._calls or detector.doubts)
+            detector.check_ended(trouble, now, in_flight=len(self._calls) + self._neighbours.in_lane)
+            self._note_change(was_down, now, idle=is_idle)
+        if timeouts and self._is_swamped(now - began):
             self.learn(Endings(timeouts=timeouts), now)
         if trouble is None:
             self._silence.server_is_well(min(self._limit.size(now), fair_share) - 1, now)
-        elif trouble.cause == "overload" and trouble.retry_after and not detector.trouble:
+        elif detector.trouble is None and trouble.retry_after:
             self._limit.refused(len(self._calls), now, min(trouble.retry_after, LONGEST_RETRY_AFTER))
-        if detector.trouble and not was_down:
-            self._went_down(detector.trouble, now, idle=is_idle)
-        elif was_down and not detector.trouble:
-            logger.info("The server is back", server=self.address)
-            self._limit.restart()
-            self._trials.came_up(now)
-        if detector.trouble and (detector.trouble.cause in ("connection", "server") or fair_share < self._replica.cap):
+        elif detector.trouble and (trouble.cause in GONE or (are_overdue and fair_share < self._replica.cap)):
             self._silence.server_is_down(self._calls)
         self._pass_verdicts(now)
+
+    def _is_swamped(self, check_seconds: float) -> bool:
+        """A few lines that run on for ever say nothing about a server that answers the rest in good time."""
+        timeout = self._replica.timeout
+        return check_seconds > min(timeout / 4, CHECK_SECONDS / 2) or not 0 < self.round_trip < timeout / 2
 
     async def _ask(self, like: Example) -> Trouble | None:
         replica = self._replica
@@ -322,9 +325,14 @@ class Server:
                 return found
         return self._names.trouble_with(like.endpoint, found)
 
-    def _went_down(self, trouble: Trouble, now: float, *, idle: bool) -> None:
-        logger.warning("The server is down", server=self.address, cause=trouble.cause, detail=trouble.message)
-        self._trials.went_down(now, idle=idle and trouble.cause not in ("key", "name", "request", "overload"))
+    def _note_change(self, was_down: bool, now: float, *, idle: bool) -> None:
+        if (trouble := self._detector.trouble) and not was_down:
+            logger.warning("The server is down", server=self.address, cause=trouble.cause, detail=trouble.message)
+            self._trials.went_down(now, idle=idle and trouble.cause in GONE)
+        elif was_down and not trouble:
+            logger.info("The server is back", server=self.address)
+            self._limit.restart()
+            self._trials.came_up(now)
 
     def _pass_verdicts(self, now: float) -> None:
         for doubt, verdict in self._detector.verdicts():
