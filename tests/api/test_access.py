@@ -39,6 +39,8 @@ ACCESS = {
     "POST /batches/<batch_id>/retry": CONTENT,
     "GET /batches/<batch_id>/results": CONTENT,
     "GET /batches/<batch_id>/history": STEERING,
+    "GET /batches/<batch_id>/requests": CONTENT,
+    "GET /batches/<batch_id>/errors": CONTENT,
     "GET /key": SHARED,
     "GET /models": SHARED,
     "GET /models/<model>": SHARED,

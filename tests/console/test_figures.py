@@ -2,6 +2,7 @@ import pytest
 
 from headrace.console import formats
 from headrace.console.charts import Scale, rates
+from headrace.console.lines import MOST_CHARACTERS, line_of
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,34 @@ def test_an_axis_ends_at_a_round_number(highest, top):
 def test_rates_come_from_counts_taken_at_uneven_times():
     assert rates([(0, 0), (2, 20), (10, 100), (30, 100)]) == [10, 0, 0]
     assert rates([(5, 0)]) == rates([(5, 0), (5, 8)]) == []
+
+
+def shown(request, body=None):
+    result = body and {"response": {"body": body}}
+    line = line_of({"request": request, "result": result, "outcome": "answered"})
+    return [(text.label, text.content) for text in line.request + line.result]
+
+
+def test_each_endpoints_text_is_found():
+    parts = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "data:…"}}]
+    reply = {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]}}]}
+    assert shown({"messages": [{"role": "user", "content": parts}]}, reply) == [
+        ("user", "What is it?\n[an image]"),
+        ("assistant", '[{"id": "1"}]'),
+    ]
+    assert shown({"prompt": "a"}, {"choices": [{"text": "b"}]}) == [("prompt", "a"), ("answer", "b")]
+    output = [{"role": "assistant", "content": [{"type": "output_text", "text": "b"}]}]
+    assert shown({"input": "a"}, {"output": output}) == [("input", "a"), ("assistant", "b")]
+    assert shown({"input": ["a", "b"]}, {"data": [{"embedding": [0.5]}]}) == [("input", "a\nb"), ("embedding", "[0.5]")]
+    assert shown({"odd": 1}, [{"score": 1}]) == [("body", '{"odd": 1}'), ("reply", '[{"score": 1}]')]
+
+
+@pytest.mark.parametrize("messages", [[], [None, 7, [], {}], [{"role": {}, "content": {"type": 1}}], "text"])
+def test_a_body_of_any_shape_is_shown(messages):
+    assert shown({"messages": messages}, {"choices": messages or [None]})
+
+
+def test_a_long_conversation_keeps_its_first_and_last_messages():
+    texts = shown({"messages": [{"role": "user", "content": f"{n} " * 5000} for n in range(100)]})
+    assert [content[:3] for _, content in (*texts[:3], texts[-1])] == ["0 0", "89 ", "90 ", "99 "]
+    assert sum(len(content) for _, content in texts) <= MOST_CHARACTERS

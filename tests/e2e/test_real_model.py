@@ -5,8 +5,10 @@ import math
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from headrace_cli.local.small_model import small_models
+from tests.support.browser import chromium, needs_browser, signed_in, start_batch
 from tests.support.local import Local
 from tests.support.runs import audited, submit
 
@@ -26,6 +28,14 @@ def stack(tmp_path_factory):
 def test_the_plain_openai_example_gets_a_real_models_answers(stack):
     printed = stack.run("python", EXAMPLE).stdout
     assert "Paris" in printed.partition("capital: ")[2].partition("planet: ")[0]
+
+
+@needs_browser
+def test_a_file_dropped_on_the_console_ends_in_real_answers_beside_their_prompts(stack):
+    with chromium() as browser, signed_in(browser, stack, stack.info["api_key"]) as page:
+        start_batch(page, "questions.jsonl", EXAMPLE.with_name("questions.jsonl").read_text().splitlines()[0])
+        expect(page.locator("#line-1 .request")).to_contain_text("France")
+        expect(page.locator("#line-1 .result")).to_contain_text("Paris")
 
 
 def test_real_embeddings_put_like_with_like(stack):

@@ -54,6 +54,8 @@ def _model(stack: Stack, owner: str, options: Options, name: object) -> Options:
 def _endpoint(_stack: Stack, _owner: str, options: Options, url: object) -> Options:
     if endpoint := endpoint_of(str(url)):
         return replace(options, lines=replace(options.lines, endpoint=endpoint))
+    if url == "auto":  # the first request's
+        return options
     return options.warning(
         f'The option "endpoint" is {quoted(str(url))}, and was ignored. Use one of {", ".join(ENDPOINTS)}.'
     )

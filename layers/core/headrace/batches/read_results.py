@@ -68,7 +68,7 @@ class _View:
     def __init__(self, stack: Stack, batch: Batch) -> None:
         self._batch, self._contents = batch, Contents(stack, batch.id)
         self._is_published = batch.ended and batch.status != "failed"
-        self._shown = _published_kinds(stack, batch) if self._is_published else {False, True}
+        self._shown = published_kinds(stack, batch) if self._is_published else {False, True}
         self._opened = None if batch.ended else [backlog.opened for backlog in stored_backlogs(stack, batch)]
 
     @property
@@ -95,7 +95,7 @@ class _View:
         return heapq.merge(stored, skipped, unsent)
 
 
-def _published_kinds(stack: Stack, batch: Batch) -> set[bool]:
+def published_kinds(stack: Stack, batch: Batch) -> set[bool]:
     """Whether failed or not: the kinds of result whose file has been neither deleted nor outlived."""
     ids = {False: batch.output_file_id, True: batch.error_file_id}
     files = {failed: stack.state.get(File.at(file_id)) for failed, file_id in ids.items() if file_id}

@@ -7,6 +7,7 @@ from aws_lambda_powertools.event_handler import Response
 from headrace.api.errors import Refusal
 from headrace.console.api import Json
 from headrace.console.charts import Scale, rates
+from headrace.console.lines import line_of
 from headrace.console.visit import Reply, Visit
 
 PAGE = 20
@@ -23,7 +24,22 @@ def list_batches(visit: Visit) -> Reply:
 
 
 def show_batch(visit: Visit, batch_id: str) -> Reply:
-    return visit.page("batch", **_summary(visit, batch_id))
+    summary = _summary(visit, batch_id)
+    filters = {"only": visit.query.get("only", ""), "custom_id": visit.query.get("custom_id", "")}
+    page = _content(visit, summary["batch"], "requests", limit=PAGE, after=visit.query.get("after"), **filters)
+    lines = [line_of(item) for item in page["data"]] if page else []
+    return visit.page("batch_requests", content=page, lines=lines, filters=filters, **summary)
+
+
+def show_errors(visit: Visit, batch_id: str) -> Reply:
+    summary = _summary(visit, batch_id)
+    return visit.page("batch_errors", content=_content(visit, summary["batch"], "errors"), **summary)
+
+
+def show_line(visit: Visit, batch_id: str) -> Reply:
+    """One request and its result, whole and as the API gives them."""
+    reply = visit.api.send("GET", f"/batches/{batch_id}/requests", query={"limit": 1, "id": visit.query.get("id")})
+    return Response(200, "application/json", reply["body"])
 
 
 def download(visit: Visit, batch_id: str, which: str) -> Reply:
@@ -50,3 +66,16 @@ def _summary(visit: Visit, batch_id: str) -> Json:
         "rates": speeds,
         "scale": Scale.up_to(max(speeds, default=0)),
     }
+
+
+def _content(visit: Visit, batch: Json, what: str, **query: object) -> Json | None:
+    """None where there is nothing that this key can read. The rest of the page still stands."""
+    if batch["in_progress_at"] is None or visit.me["operator"]:
+        return None
+    try:
+        content: Json = visit.api.get(f"/batches/{batch['id']}/{what}", **query)
+    except Refusal as refusal:
+        if refusal.code != "results_gone":
+            raise
+        return None
+    return content

@@ -41,6 +41,8 @@ PAGES: list[tuple[str, str, Page]] = [
     ("POST", "/sign-out", session.sign_out),
     ("GET", "/batches", batches.list_batches),
     ("GET", "/batches/<batch_id>", batches.show_batch),
+    ("GET", "/batches/<batch_id>/errors", batches.show_errors),
+    ("GET", "/batches/<batch_id>/line", batches.show_line),
     ("GET", "/batches/<batch_id>/download/<which>", batches.download),
     ("GET", "/batches/<batch_id>/<action>", actions.ask),
     ("POST", "/batches/<batch_id>/<action>", actions.act),

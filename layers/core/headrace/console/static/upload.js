@@ -152,4 +152,5 @@ if (form) {
     showFile();
   });
   showFile();
+  setBusy(false); // the button waits for this script
 }

@@ -1,0 +1,125 @@
+import re
+from html import unescape
+
+import pytest
+
+from headrace.domain.files import File
+from tests.support.lines import chat, jsonl
+from tests.support.model_server import Respond
+
+MARKUP = '<img src=x onerror="secret()">'
+
+
+def asked(prompt, custom_id="a"):
+    return chat("chat", [prompt])[0] | {"custom_id": custom_id}
+
+
+def links(reply):
+    return {reply.url.join(unescape(href)) for href in re.findall(r'(?:href|src)="([^"#]+)', reply.text)}
+
+
+def crawl(browser):
+    """Every page that links lead to, but for other months."""
+    seen, waiting = {}, {browser.base_url.join("batches")}
+    while waiting:
+        reply = seen[url] = browser.get(url := waiting.pop())
+        if reply.headers["content-type"].startswith("text/html"):
+            waiting |= {link for link in links(reply) if link.params.get("month", "2027-01") == "2027-01"} - seen.keys()
+    return seen
+
+
+@pytest.fixture
+def ended(rig):
+    """A batch with markup in everything that a user or a model writes."""
+    rig.register(price={"input": 1, "output": 2})
+    rig.server.answer_with = lambda call: f"answer {MARKUP}"
+    rig.server.script("refuse", Respond(400, {"error": {"message": f"complaint {MARKUP}"}}))
+    lines = [asked("fine"), asked(f"prompt {MARKUP}", f"id {MARKUP}"), asked("refuse", f"refused {MARKUP}")]
+    return rig.run(rig.upload(jsonl(lines), key="<img src=name>.jsonl")).id
+
+
+def test_every_link_works_and_users_text_stays_text(browser, ended):
+    pages = crawl(browser)
+    assert [str(url) for url, reply in pages.items() if reply.status_code != 200] == []
+    html = "".join(reply.text for reply in pages.values() if reply.headers["content-type"].startswith("text/html"))
+    assert re.findall(r"<img src=[^\"]", html) == []
+    for written in "prompt", "id", "answer", "complaint":
+        assert f"{written} {MARKUP}" in unescape(html)
+    assert "<img src=name>.jsonl" in unescape(html)
+    download = pages[browser.base_url.join(f"batches/{ended}/download/errors")]
+    assert (download.headers["content-disposition"][:10], download.text.count("\n")) == ("attachment", 1)
+
+
+def test_an_operator_sees_every_batch_and_no_content(browser_of, ended):
+    pages = crawl(operator := browser_of(None))
+    assert {reply.status_code for reply in pages.values()} == {200}
+    assert operator.base_url.join(f"batches/{ended}") in pages
+    replies = [operator.get(f"/batches/{ended}/{page}") for page in ("errors", "line", "download/output")]
+    assert [reply.status_code for reply in replies] == [200, 403, 403]
+    assert not any("secret" in reply.text for reply in (*pages.values(), *replies))
+    assert browser_of("bob").get(f"/batches/{ended}").status_code == 404
+
+
+def test_a_batch_whose_files_are_gone_says_so_and_shows_no_prompt(rig, browser, ended):
+    for file_id in rig.batch(ended).output_file_id, rig.batch(ended).error_file_id:
+        rig.stack.state.change(File.at(file_id), File.delete)
+    page = browser.get(f"/batches/{ended}").text
+    assert ("were deleted" in page, "secret" in page, "Download" in page) == (True, False, False)
+
+
+def test_a_files_faults_are_shown_by_line(rig, browser):
+    rig.register()
+    rig.split(batch_id := rig.upload(jsonl([asked("a")]) + b"{oops\n" + jsonl([asked("a")])))
+    page = browser.get(f"/batches/{batch_id}").text
+    assert re.findall(r'<td class="number">(\d+)</td>', page) == ["2", "3"]
+    assert "duplicate_custom_id" in page
+
+
+def test_cancelling_asks_first(rig, browser):
+    rig.register()
+    rig.start(batch_id := rig.upload(jsonl([asked("a")])))
+    assert "Cancel this batch?" in browser.get(f"/batches/{batch_id}/cancel").text
+    assert rig.batch(batch_id).status == "in_progress"
+    assert "Cancelling" in browser.post(f"/batches/{batch_id}/cancel").text
+
+
+def test_deleting_asks_first(browser, ended):
+    assert "cannot be undone" in browser.get(f"/batches/{ended}/delete").text
+    assert browser.get(f"/batches/{ended}").status_code == 200
+    assert "The batch is deleted" in browser.post(f"/batches/{ended}/delete").text
+    assert browser.get(f"/batches/{ended}").status_code == 404
+
+
+def test_a_retry_that_is_clicked_twice_starts_one_batch(rig, browser, ended):
+    (once,) = re.findall(r'name="once" value="(\w+)"', browser.get(f"/batches/{ended}/retry").text)
+    form = {"once": once, "completion_window": "2h", "max_tokens": "50"}
+    (url,) = {browser.post(f"/batches/{ended}/retry", data=form).url for _ in range(2)}
+    (retry,) = rig.batch(ended).retries
+    assert (url.path, rig.batch(retry).completion_window) == (f"/v1/console/batches/{retry}", "2h")
+    rig.run(retry)
+    assert rig.server.calls_for("refuse")[-1].body["max_tokens"] == 50
+
+
+def test_a_refusal_is_a_page_in_the_apis_words(browser, ended):
+    reply = browser.post(f"/batches/{ended}/cancel")
+    assert (reply.status_code, "is already completed" in reply.text) == (409, True)
+    for path in "/batches?status=odd", "/usage?month=13", f"/batches/{ended}?after=x":
+        assert browser.get(path).status_code == 400
+
+
+def test_a_page_of_huge_texts_fits_lambdas_reply(rig, browser):
+    rig.register()
+    rig.server.answer_with = lambda call: '"' * 1_000_000 if call.prompt.endswith("!") else "👩" * 9000
+    lines = [asked("👩" * 9000 + ("!" if n == 19 else ""), f"r{n}") for n in range(20)]
+    batch_id = rig.run(rig.upload(jsonl(lines))).id
+    assert browser.get(f"/batches/{batch_id}").text.count("<details>") >= 38  # the gateway checks its size
+    assert "1,000,000 characters" in browser.get(f"/batches/{batch_id}?custom_id=r19").text
+
+
+def test_usage_is_shown_and_its_csv_keeps_names_as_text(rig, browser_of):
+    rig.register(price={"input": 1_000_000, "output": 0})
+    batch = rig.run(rig.upload(jsonl([asked("a")]), key="owners/007/a.jsonl"))
+    operator = browser_of(None)
+    assert f"${batch.tally.input_tokens}.00" in operator.get("/usage?show=cost").text
+    assert operator.get("/usage/csv").text.splitlines()[1].startswith("2027-01-15,'007,chat,1,")
+    assert "Nothing was used" in browser_of("bob").get("/usage").text

@@ -1,0 +1,55 @@
+"""The console in a real Chromium."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+_NAMES = ("chromium", "chromium-browser", "google-chrome")
+CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
+needs_browser = pytest.mark.skipif(
+    not CHROMIUM, reason="the console's browser tests need Chromium or Chrome on PATH, or its path in CHROMIUM"
+)
+
+
+@contextmanager
+def chromium():
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as browser:
+        yield browser
+
+
+@contextmanager
+def signed_in(browser, stack, key, **options):
+    """A page that must end without a script's error, a refusal by the policy, or a request to another host."""
+    with browser.new_context(**options) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        ours = stack.env["AWS_ENDPOINT_URL"]
+        page.on("request", lambda it: (key in it.url or not it.url.startswith(ours)) and faults.append(it.url))
+        page.goto(stack.info["console_url"])
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name="Batches", exact=True)).to_be_visible()
+        yield page
+        assert faults == []
+
+
+def start_batch(page, name, text):
+    """From the list of batches, by dropping a file."""
+    page.get_by_role("link", name="New batch").click()
+    page.wait_for_load_state()
+    script = "([name, text]) => { const it = new DataTransfer(); it.items.add(new File([text], name)); return it }"
+    page.dispatch_event("main", "drop", {"dataTransfer": page.evaluate_handle(script, [name, text])})
+    page.get_by_role("button", name="Start the batch").click()
+    page.wait_for_url("**/batches/batch_*")
+
+
+def assert_accessible(page):
+    found = Axe().run(page)
+    assert found.violations_count == 0, found.generate_report()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), "the page scrolls sideways"
