@@ -134,9 +134,8 @@ class _Search:
                     yield cut, entry
                     if wanted.is_one:
                         return
-                last = max(line.number for line in (*cut.lines, *cut.skipped))
-                if stack.now() > stop_at and last > after and cut.number < numbers[-1]:
-                    self.stopped_at = result_id(batch.id, cut.named, last)
+                if stack.now() > stop_at and cut.last_number > after and cut.number < numbers[-1]:
+                    self.stopped_at = result_id(batch.id, cut.named, cut.last_number)
                     return
 
     def _may_find_any(self) -> bool:
@@ -150,7 +149,8 @@ class _Search:
     def _in_cut(self, cut: Cut, after: int, most: int) -> Iterator[Entry]:
         contents, only = self._contents, self._wanted.only
         lines = [line for line in cut.lines if line.number > after and self._wanted.names(line)]
-        contents.look_up(lines := lines if only else lines[:most])
+        lines = lines if only else lines[:most]
+        contents.look_up(lines)
         if only == "failed":
             lines = [line for line in lines if self._has_failed(line)][:most]
         elif only:
@@ -161,7 +161,8 @@ class _Search:
             lines = sorted([*unsure, *sure])
         skipped = [line for line in cut.skipped if line.number > after and self._wanted.names(line)]
         texts = contents.results(line for line in lines if contents.is_done(line))
-        for line in sorted([*lines, *skipped], key=lambda line: line.number):
+        found: list[Placed | Skipped] = [*lines, *skipped]
+        for line in sorted(found, key=lambda line: line.number):
             entry = self._entry(cut, line, texts)
             if only in (None, entry.outcome):
                 yield entry

@@ -57,8 +57,7 @@ def results_page(stack: Stack, batch: Batch, after: tuple[int, int] | None, limi
             page.last_id = result_id(batch.id, cut.named, line)
         if stack.now() > stop_at and first_cut < number < batch.plan.cuts - 1:
             # A long stretch without results: let the client ask again from here.
-            last = max([line.number for line in cut.lines] + [line.number for line in cut.skipped])
-            return Page(page.lines, result_id(batch.id, cut.named, last), True)
+            return Page(page.lines, result_id(batch.id, cut.named, cut.last_number), True)
     return page
 
 

@@ -19,8 +19,10 @@ def ask(visit: Visit, batch_id: str, action: str) -> Reply:
 def act(visit: Visit, batch_id: str, action: str) -> Reply:
     path, form = f"/batches/{batch_id}", visit.form
     match action:
-        case "cancel":
+        case "pause" | "resume" | "cancel":
             visit.api.post(f"{path}/{action}")
+        case "priority":
+            visit.api.post(path, priority=_as_number(form.get("priority", "")))
         case "retry":
             limit = form.get("max_tokens")
             retry = visit.api.post(

@@ -9,7 +9,7 @@ from aws_lambda_powertools.event_handler import APIGatewayRestResolver, Response
 from headrace.api import resolver as api
 from headrace.api.errors import Refusal, logged_refusal, reply_to
 from headrace.aws.stack import Stack
-from headrace.console import actions, batches, guards, new_batch, session, usage
+from headrace.console import actions, batches, guards, models, new_batch, session, usage
 from headrace.console.api import Api
 from headrace.console.rendering import MEDIA_TYPES, static_files
 from headrace.console.visit import Reply, Visit
@@ -48,6 +48,8 @@ PAGES: list[tuple[str, str, Page]] = [
     ("POST", "/batches/<batch_id>/<action>", actions.act),
     ("GET", "/new", new_batch.show_form),
     ("POST", "/new/<step>", new_batch.take_step),
+    ("GET", "/models", models.list_models),
+    ("POST", "/models/<action>", models.act),
     ("GET", "/usage", usage.show_usage),
     ("GET", "/usage/csv", usage.download),
 ]

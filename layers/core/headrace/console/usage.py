@@ -50,6 +50,7 @@ def show_usage(visit: Visit) -> Reply:
         by_model=by_model,
         by_owner=_totals(rows, "owner"),
         by_day=sorted(_totals(rows, "date"), key=lambda total: total.name),
+        budgets=usage["budgets"],
         series=series + ["Other models"] * (len(by_model) > MOST_SERIES),
         stacks=list(stacks.values()),
         scale=Scale.up_to(max(map(sum, stacks.values()))),

@@ -97,6 +97,10 @@ class Cut:
         """The cut that its result ids name. Where shards mix cuts that is 0, and `cut_of` finds the true one."""
         return self.number if self.owns_shards else 0
 
+    @property
+    def last_number(self) -> int:
+        return max([line.number for line in self.lines] + [line.number for line in self.skipped])
+
 
 def cut_of(starts: list[int], named: int, line: int) -> int:
     """The cut of a result id. `starts` has each cut's first line number, or nothing for a batch in format 1."""

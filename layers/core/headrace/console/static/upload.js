@@ -94,6 +94,7 @@ async function start(signal) {
     endpoint: fields.endpoint.value || "auto",
     model: fields.model.value || undefined,
     completion_window: fields.completion_window.value,
+    priority: fields.priority.valueAsNumber,
     on_invalid_line: fields.skip.checked ? "skip" : "fail",
     metadata: fields.description.value ? { description: fields.description.value } : undefined,
   };
