@@ -1,5 +1,6 @@
 """The options that the first release ignored. Programs may send anything under their names, so none is refused."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -9,6 +10,7 @@ from headrace.aws.stack import Stack
 from headrace.batches.create import Options
 from headrace.domain.faults import quoted
 from headrace.domain.models import ENDPOINTS
+from headrace.domain.steering import HIGHEST_PRIORITY
 from headrace.inputs.lines import endpoint_of
 from headrace.inputs.validation import LONGEST_NAME
 
@@ -61,4 +63,18 @@ def _endpoint(_stack: Stack, _owner: str, options: Options, url: object) -> Opti
     )
 
 
-LENIENT: dict[str, Callable[[Stack, str, Options, object], Options]] = {"model": _model, "endpoint": _endpoint}
+def _priority(_stack: Stack, _owner: str, options: Options, given: object) -> Options:
+    text = str(given)  # an object's metadata has only text
+    if re.fullmatch(r"[+-]?[0-9]{1,20}", text) and abs(int(text)) <= HIGHEST_PRIORITY:
+        return replace(options, priority=int(text))
+    return options.warning(
+        f'The option "priority" is {quoted(text)}, and was ignored. '
+        f"Give a whole number from -{HIGHEST_PRIORITY} to {HIGHEST_PRIORITY}."
+    )
+
+
+LENIENT: dict[str, Callable[[Stack, str, Options, object], Options]] = {
+    "model": _model,
+    "endpoint": _endpoint,
+    "priority": _priority,
+}

@@ -21,10 +21,6 @@ from headrace.models.registry import secret_headers
 CHECK_SECONDS = 30
 
 
-def backend_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> Backend:
-    return backends_for(stack, session, model)[0]
-
-
 def backends_for(stack: Stack, session: aiohttp.ClientSession, model: Model) -> list[Backend]:
     """One for each of `model.replicas`, in their order. It reads the model's secrets, so it blocks."""
     headers = secret_headers(stack, model)
