@@ -17,6 +17,7 @@ from headrace.domain.histories import History
 from headrace.domain.keys import ApiKey, KeyUse
 from headrace.domain.lanes import Lane
 from headrace.domain.owners import Owner, OwnerLimits, Roster
+from headrace.domain.profiles import Profile
 from headrace.domain.quarantine import Quarantine
 from headrace.domain.receipts import Receipt
 from headrace.domain.records import FORMAT, Key, Record
@@ -47,6 +48,7 @@ SINCE_THE_LAST_FIXTURE = (
     KeyUse,
     Meter,
     OwnerLimits,
+    Profile,
     Tag,
     Tagging,
 )

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.aws.dynamodb import Table
+from headrace.aws.dynamodb import Table, skip
 from headrace.domain.models import Model
+from headrace.domain.profiles import Profile
 from headrace.domain.records import Key, UnreadableRecord
 from headrace.domain.registrations import LaterSettings, ModelEntry, Registration, as_first_released
 
@@ -63,6 +64,14 @@ class ModelRegistry:
     def deactivate(self, name: str, reason: str) -> None:
         self._table.change(Registration.at(name), lambda it: it.deactivate(reason))
 
+    def keep_profile(self, profile: Profile) -> None:
+        self._table.delete(profile.key)
+        self._table.create(profile)
+
+    def profiles(self) -> dict[str, Profile]:
+        return {each.model: each for each in self._table.partition(Profile, Profile.PARTITION, skip)}
+
     def delete(self, name: str) -> None:
         self._table.delete(Registration.at(name))
         self._table.delete(LaterSettings.at(name))
+        self._table.delete(Profile.at(name))

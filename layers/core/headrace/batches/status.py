@@ -1,5 +1,7 @@
 """How each model is doing."""
 
+from dataclasses import asdict
+
 from headrace.aws.deployments import deployment_of, endpoint_of
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.reads import backlogs_of, lanes_of
@@ -10,7 +12,7 @@ from headrace.domain.lanes import Lane
 from headrace.domain.models import Model
 from headrace.domain.records import UnreadableRecord
 from headrace.domain.registrations import ModelEntry
-from headrace.domain.reports import ModelHealth, ModelStatus, ReplicaStatus, StackStatus
+from headrace.domain.reports import DeploymentStage, LastProfile, ModelHealth, ModelStatus, ReplicaStatus, StackStatus
 from headrace.owners.access import Caller, models_for
 
 MODELS_AT_ONCE = 16
@@ -26,7 +28,7 @@ def status_for(stack: Stack, caller: Caller) -> StackStatus:
 
 
 def statuses(stack: Stack, entries: list[ModelEntry]) -> list[ModelStatus]:
-    paused = paused_models(stack)
+    paused, profiles = paused_models(stack), stack.models.profiles()
 
     def status(entry: ModelEntry) -> ModelStatus:
         try:
@@ -35,6 +37,8 @@ def statuses(stack: Stack, entries: list[ModelEntry]) -> list[ModelStatus]:
             found = ModelStatus(name=entry.name)
         if entry.name in paused:
             found.health = "paused"
+        if entry.name in profiles:
+            found.profile = LastProfile(**asdict(profiles[entry.name]))
         return found
 
     return list(read_ahead(status, entries, MODELS_AT_ONCE))
@@ -60,6 +64,7 @@ def _status(stack: Stack, model: Model) -> ModelStatus:
         tokens_per_second=round(sum(each.rates(began, now)[1] for each in work), 1),
         stage=deployment.stage if deployment else None,
         replicas=replicas,
+        stages=[DeploymentStage(**asdict(stage)) for stage in deployment.stages] if deployment else [],
     )
 
 

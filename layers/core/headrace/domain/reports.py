@@ -65,6 +65,25 @@ class ReplicaStatus(Report):
     trouble: str | None = Field(description="Why it is down. Null except for an operator.")
 
 
+class DeploymentStage(Report):
+    name: str = Field(examples=["weights", "create", "start", "check", "remove"])
+    began_at: float
+    ended_at: float | None
+    failed: bool
+
+
+class ProfileLevel(Report):
+    concurrency: int
+    requests_per_second: float
+    tokens_per_second: float
+
+
+class LastProfile(Report):
+    measured_at: int
+    levels: list[ProfileLevel]
+    recommended: int | None = Field(description="A level's concurrency. Null where every level had errors.")
+
+
 class ModelStatus(Report):
     name: str
     health: ModelHealth = "unknown"
@@ -74,6 +93,8 @@ class ModelStatus(Report):
     tokens_per_second: float = Field(default=0, description="Input and output, over the last half minute.")
     stage: str | None = Field(default=None, description="Of a managed model that is being deployed or removed.")
     replicas: list[ReplicaStatus] = []
+    stages: list[DeploymentStage] = Field(default=[], description="Of a managed model's last deployment.")
+    profile: LastProfile | None = Field(default=None, description='What "headrace models profile" last measured.')
 
 
 class StackStatus(Report):
