@@ -11,6 +11,7 @@ from headrace.console.lines import MOST_CHARACTERS, line_of
         (formats.number(1_234_567), "1,234,567"),
         (formats.number(99.97), "100"),
         (formats.number(0.25), "0.25"),
+        (formats.number(0.00002), "0.00002"),
         (formats.compact(999_900), "1M"),
         (formats.compact(12_345), "12.3k"),
         (formats.dollars(0.00001), "< $0.0001"),

@@ -3,7 +3,11 @@ from html import unescape
 
 import pytest
 
+from headrace.domain.deployments import Deployment, Stage
 from headrace.domain.files import File
+from headrace.domain.models import Model
+from headrace.domain.profiles import Profile, Rates
+from headrace.owners.settings import set_owner
 from tests.support.lines import chat, jsonl
 from tests.support.model_server import Respond
 
@@ -16,6 +20,11 @@ def asked(prompt, custom_id="a"):
 
 def links(reply):
     return {reply.url.join(unescape(href)) for href in re.findall(r'(?:href|src)="([^"#]+)', reply.text)}
+
+
+def words(reply):
+    assert reply.status_code == 200
+    return " ".join(unescape(re.sub("<[^>]*>", " ", reply.text)).split())
 
 
 def crawl(browser):
@@ -123,3 +132,61 @@ def test_usage_is_shown_and_its_csv_keeps_names_as_text(rig, browser_of):
     assert f"${batch.tally.input_tokens}.00" in operator.get("/usage?show=cost").text
     assert operator.get("/usage/csv").text.splitlines()[1].startswith("2027-01-15,'007,chat,1,")
     assert "Nothing was used" in browser_of("bob").get("/usage").text
+
+
+def test_the_budget_left_is_shown_and_never_below_nothing(rig, browser, browser_of, ended):
+    set_owner(rig.stack, "default", {"monthly_tokens": 100})
+    assert "82 of 100 tokens left" in words(browser.get("/usage"))
+    set_owner(rig.stack, "default", {"monthly_tokens": 10})
+    assert "default: 0 of 10 tokens left Used up." in words(browser_of(None).get("/usage"))
+
+
+def test_a_server_that_reports_no_cached_tokens_is_not_shown_as_caching_none(browser, ended):
+    assert "Of those, cached \N{EN DASH} not reported" in words(browser.get(f"/batches/{ended}"))
+
+
+def test_a_batch_is_paused_ranked_and_resumed_but_not_against_an_operator(rig, browser, browser_of):
+    rig.register()
+    rig.start(batch_id := rig.upload(jsonl([asked("a")])))
+    here = f"/batches/{batch_id}"
+    assert "Paused" in words(browser.post(f"{here}/pause"))
+    assert 'value="-7"' in browser.post(f"{here}/priority", data={"priority": "-7"}).text
+    assert "In progress" in words(browser.post(f"{here}/resume"))
+    browser_of(None).post(f"{here}/pause")
+    assert browser.post(f"{here}/resume").status_code == 403
+    assert "Waiting for the operator to resume it" in words(browser.get("/batches"))
+
+
+def test_only_an_operator_pauses_a_model_and_sees_its_address(rig, browser, browser_of):
+    rig.register("org/chat")
+    operator, form = browser_of(None), {"model": "org/chat"}
+    assert browser.post("/models/pause", data=form).status_code == 403
+    page = words(operator.post("/models/pause", data=form))
+    assert ("org/chat Paused Resume" in page, rig.server.url in page) == (True, True)
+    assert rig.server.url not in words(browser.get("/models"))
+    assert "org/chat Unknown Pause" in words(operator.post("/models/resume", data=form))
+
+
+def test_a_managed_models_stages_and_a_profile_are_shown(rig, browser):
+    now, deploy = rig.clock.now, {"source": "a/b", "instance_type": "ml.g5.2xlarge"}
+    rig.stack.models.put(Model(name="big", deploy=deploy), now)
+    stages = [Stage("create", now - 100, now - 90), Stage("start", now - 90)]
+    rig.stack.state.create(Deployment("big", "deploying", stages=stages))
+    for recommended in 1, 2:
+        rig.stack.models.keep_profile(Profile("big", int(now), [Rates(1, 1, 50), Rates(2, 2, 90)], recommended))
+    page = words(browser.get("/models"))
+    assert "Creating its endpoint 10 s Starting its endpoint 1 min 30 s so far" in page
+    assert "It recommends 2 at a time" in page
+    rig.stack.models.delete("big")
+    assert rig.stack.models.profiles() == {}
+
+
+def test_a_retrys_token_limit_has_the_endpoints_own_name(rig, browser):
+    rig.register()
+    rig.server.script("refuse", Respond(400))
+    line = {"custom_id": "a", "url": "/v1/responses", "body": {"model": "chat", "input": "refuse"}}
+    batch_id = rig.run(rig.upload(jsonl([line]))).id
+    assert 'name="max_output_tokens"' in browser.get(f"/batches/{batch_id}/retry").text
+    browser.post(f"/batches/{batch_id}/retry", data={"max_output_tokens": "50"})
+    rig.run(rig.batch(batch_id).retries[0])
+    assert rig.server.calls_for("refuse")[-1].body["max_output_tokens"] == 50

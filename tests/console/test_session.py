@@ -16,7 +16,7 @@ def addresses(method):
 def test_without_a_key_every_page_asks_for_one(stranger):
     for method in "GET", "POST":
         for path in set(addresses(method)) - {"/static/", "/sign-out"}:
-            reply = stranger().request(method, path)
+            reply = stranger().request(method, path, data={"model": "chat"})
             assert (reply.status_code, "<h1>Sign in</h1>" in reply.text) == (401, True), path
 
 

@@ -5,6 +5,7 @@ import secrets
 
 from headrace.api.errors import Refusal
 from headrace.console.visit import Reply, Visit
+from headrace.domain.bodies import LIMIT_OF, LIMITS
 
 _NO_SUCH_ACTION = "A batch has no such page or button."
 
@@ -12,8 +13,9 @@ _NO_SUCH_ACTION = "A batch has no such page or button."
 def ask(visit: Visit, batch_id: str, action: str) -> Reply:
     if action not in ("cancel", "delete", "retry"):
         raise Refusal(404, "unknown_url", _NO_SUCH_ACTION)
-    # With the key, a second click on the button starts no second batch.
-    return visit.page(f"ask_{action}", batch=visit.api.get(f"/batches/{batch_id}"), once=secrets.token_hex(16))
+    batch = visit.api.get(f"/batches/{batch_id}")
+    once = secrets.token_hex(16)  # with this key, a second click on the button starts no second batch
+    return visit.page(f"ask_{action}", batch=batch, once=once, limit_field=LIMIT_OF.get(batch["endpoint"]))
 
 
 def act(visit: Visit, batch_id: str, action: str) -> Reply:
@@ -24,11 +26,10 @@ def act(visit: Visit, batch_id: str, action: str) -> Reply:
         case "priority":
             visit.api.post(path, priority=_as_number(form.get("priority", "")))
         case "retry":
-            limit = form.get("max_tokens")
             retry = visit.api.post(
                 f"{path}/retry",
                 truncated="truncated" in form,
-                overrides={"max_tokens": _as_number(limit)} if limit else None,
+                overrides={name: _as_number(form[name]) for name in LIMITS if form.get(name)},
                 completion_window=form.get("completion_window") or None,
                 idempotency_key=form.get("once"),
             )

@@ -5,10 +5,11 @@ from urllib.parse import quote
 from headrace.api.errors import Refusal
 from headrace.console.charts import Scale
 from headrace.console.visit import Reply, Visit
+from headrace.domain.deployments import DOING
 
 
 def list_models(visit: Visit) -> Reply:
-    return visit.page("models", models=visit.api.get("/status")["models"], scale_for=Scale.up_to)
+    return visit.page("models", models=visit.api.get("/status")["models"], scale_for=Scale.up_to, doing=DOING)
 
 
 def act(visit: Visit, action: str) -> Reply:
