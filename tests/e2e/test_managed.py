@@ -97,6 +97,8 @@ def test_a_model_is_checked_profiled_scored_and_deactivated(world: World, tmp_pa
     assert local.cli("models", "check", "chat")["healthy"]
     assert local.cli("models", "profile", "judge", "--concurrency", 3, "--apply")["applied"]
     assert world.listed("judge")["max_concurrency"] == 3
+    (profile,) = (model["profile"] for model in local.cli("status")["models"] if model["name"] == "judge")
+    assert (profile["recommended"], [level["concurrency"] for level in profile["levels"]]) == (3, [3])
 
     options = "--prompts", prompts, "--judge", "judge", "--rubric", "Polite.", "--min", 0.8, "--deactivate"
     score = local.cli("models", "score", "chat", *options, status=1)

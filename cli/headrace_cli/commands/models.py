@@ -19,7 +19,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="A registered model.")
 def apply(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A models file.")], as_json: AsJson = False
 ) -> None:
-    """Add or update the models that a file names, and leave the others."""
+    """Add or update the models that a file names. The others stay."""
     from headrace.models.registry import apply_models
     from headrace_cli import operator
     from headrace_cli.models.doubts import doubts_on
@@ -35,7 +35,7 @@ def apply(
 
 @app.command("list")
 def list_models(as_json: AsJson = False) -> None:
-    """List the models and their states, and a managed one's last stages."""
+    """List the models and their states. A managed one's last stages follow."""
     from headrace_cli import operator
     from headrace_cli.models import listing
 
@@ -63,7 +63,7 @@ def remove(name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def pause(name: Name, as_json: AsJson = False) -> None:
-    """Drain a model: its calls in flight finish, and its batches wait, with their deadlines running on."""
+    """Drain a model. Its calls in flight finish, and its batches wait, with their deadlines running on."""
     from headrace.batches.holds import pause_model
     from headrace_cli import operator
 
@@ -83,7 +83,7 @@ def resume(name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def check(name: Name, as_json: AsJson = False) -> None:
-    """Make five real inferences from inside the stack, in up to three rounds. Exits 1 if the model is unhealthy."""
+    """Test a model from inside the stack. It takes five inferences, in up to three rounds; exits 1 if unhealthy."""
     from headrace.models import registry
     from headrace_cli import operator
     from headrace_cli.models import checker
@@ -112,7 +112,7 @@ def profile(
     apply: Annotated[bool, typer.Option("--apply", help="Set max_concurrency to the recommendation.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Sweep concurrency from inside the stack, and recommend a max_concurrency. Refused while the model has work."""
+    """Measure a model, and recommend a max_concurrency. It runs inside the stack, while the model has no work."""
     from headrace.models import registry
     from headrace.models.workloads import Workload
     from headrace_cli import operator
@@ -129,6 +129,8 @@ def profile(
     found = profile.sweep(checker.Checker(stack), name, workload, levels, samples)
     report = profile.report_of(name, found, hourly_price)
     recommended = None if found.interruption else report["recommended_concurrency"]
+    if not found.interruption:
+        stack.models.keep_profile(profile.record_of(report, stack.now()))
     if apply and recommended:
         stack.models.set_concurrency(name, recommended)
     if found.interruption:
@@ -139,7 +141,7 @@ def profile(
 
 @app.command()
 def deploy(name: Name, as_json: AsJson = False) -> None:
-    """Stage a managed model's weights, create its endpoint and check it.
+    """Bring a managed model up. It stages the weights, creates the endpoint and checks it.
 
     Staging runs here, and resumes if it is interrupted. The rest runs in the stack, and goes on without you.
     """
@@ -186,7 +188,7 @@ def score(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Have a judge model pass or fail a model's answers, as two ordinary batches."""
+    """Have a judge model pass or fail a model's answers. It takes two ordinary batches."""
     from headrace.models import registry
     from headrace_cli import operator
     from headrace_cli.models import score

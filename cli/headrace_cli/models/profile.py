@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from headrace.domain.profiles import Profile, Rates
 from headrace.models.latencies import summarize
 from headrace.models.profile_levels import MOST_CONCURRENCY, Level, is_past_the_knee, recommend, samples_for
 from headrace.models.workloads import Workload
@@ -86,6 +87,12 @@ def report_of(name: str, found: Sweep, hourly_price: float | None) -> dict[str, 
         "knee_found": recommended not in (None, found.levels[-1].concurrency),
         "interrupted": found.interruption,
     }
+
+
+def record_of(report: dict[str, Any], now: float) -> Profile:
+    """What the status and the console show of a report."""
+    levels = [Rates(it["concurrency"], it["requests_per_second"], it["tokens_per_second"]) for it in report["levels"]]
+    return Profile(report["model"], int(now), levels, report["recommended_concurrency"])
 
 
 def _level_json(level: Level, hourly_price: float | None) -> dict[str, Any]:
