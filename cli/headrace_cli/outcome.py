@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from headrace.domain.causes import Cause
 from headrace_cli.advice import next_steps
-from headrace_cli.terminal import counted, duration, print_json, printable, say
+from headrace_cli.terminal import counted, dollars, duration, print_json, printable, say
 from headrace_client import Batch, Headrace, HeadraceError, Refused
 from headrace_client.results import Result, Saved, causes, save
 
@@ -96,6 +96,8 @@ def print_outcome(batch: Batch, saved: Saved | None) -> None:
     print(f"{batch.id} {batch.status} after {duration(ended_at - batch.created_at)}{tally}.")
     if efficiency := efficiency_in_words(batch):
         print(f"{efficiency[0].upper()}{efficiency[1:]}.")
+    if batch.cost:
+        print(f"It cost {dollars(batch.cost)}.")
     faults = batch.errors.data if batch.errors else []
     for fault in faults[:FAULTS_SHOWN]:
         print(printable(f"  {fault.message}"))

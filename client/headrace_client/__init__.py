@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from headrace.domain.reports import BatchDeleted as BatchDeleted
+    from headrace.domain.reports import ModelStatus as ModelStatus
+    from headrace.domain.reports import UsageRow as UsageRow
     from headrace_client.client import Headrace as Headrace
     from headrace_client.connection import Refused as Refused
     from headrace_client.errors import HeadraceError as HeadraceError
@@ -19,16 +22,19 @@ if TYPE_CHECKING:
 # Each is imported at its first use, so that `headrace --help` does not wait for httpx and pydantic.
 _MODULES = {
     "Batch": "replies",
+    "BatchDeleted": "batches",
     "Estimate": "summaries",
     "Headrace": "client",
     "HeadraceError": "errors",
     "Model": "models",
+    "ModelStatus": "client",
     "Refused": "connection",
     "Result": "results",
     "Summary": "summaries",
     "Trial": "summaries",
     "Unavailable": "errors",
     "UsageError": "errors",
+    "UsageRow": "client",
 }
 
 

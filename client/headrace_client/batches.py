@@ -69,6 +69,10 @@ class Batches:
         found = _batch(self._connection.get(_path(batch)))
         return self._joined[found.id].batch(found) if found.id in self._joined else found
 
+    def page(self, batch: Batch | str) -> str:
+        """Its address in the web console."""
+        return f"{self._connection.base_url}/console{_path(batch)}"
+
     def cancel(self, batch: Batch | str) -> Batch:
         """Stop it. Its finished results are kept."""
         return _batch(self._connection.post(f"{_path(batch)}/cancel", {}))

@@ -81,21 +81,21 @@ def persist(attempt: Callable[[], T]) -> T:
 
 class Connection:
     def __init__(self, http: httpx.Client, base_url: str, key: str) -> None:
-        self._http, self._base_url = http, base_url
+        self._http, self.base_url = http, base_url
         self._authorization = {"Authorization": f"Bearer {key}"}
 
     def get(self, path: str, **query: str | int | None) -> bytes:
         given = {name: value for name, value in query.items() if value is not None}
-        request = self._http.build_request("GET", self._base_url + path, params=given, headers=self._authorization)
+        request = self._http.build_request("GET", self.base_url + path, params=given, headers=self._authorization)
         return persist(lambda: self._send(request)).content
 
     def post(self, path: str, body: Mapping[str, Any], idempotency_key: str | None = None) -> bytes:
         headers = self._authorization | {"Idempotency-Key": idempotency_key or uuid4().hex}  # one for all tries
-        request = self._http.build_request("POST", self._base_url + path, json=body, headers=headers)
+        request = self._http.build_request("POST", self.base_url + path, json=body, headers=headers)
         return persist(lambda: self._send(request)).content
 
     def delete(self, path: str) -> bytes:
-        request = self._http.build_request("DELETE", self._base_url + path, headers=self._authorization)
+        request = self._http.build_request("DELETE", self.base_url + path, headers=self._authorization)
         return persist(lambda: self._send(request)).content
 
     def put_presigned(self, url: str, content: Iterator[bytes], size: int) -> None:
@@ -107,7 +107,7 @@ class Connection:
         return resumed(partial(self._stream_once, path), lambda error: isinstance(error, Unavailable))
 
     def _stream_once(self, path: str, offset: int) -> Iterator[bytes]:
-        request = self._http.build_request("GET", self._base_url + path, headers=self._authorization)
+        request = self._http.build_request("GET", self.base_url + path, headers=self._authorization)
         response = self._send(request, download=True)
         if response.has_redirect_location:
             response.close()

@@ -1,14 +1,16 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from botocore.exceptions import ClientError
+from typer.testing import CliRunner
 
 from headrace_cli.aws_problems import aws_problem
-from headrace_cli.main import main
+from headrace_cli.main import app, main
 from headrace_cli.terminal import print_table
 from headrace_client import connection
 
@@ -53,6 +55,7 @@ def test_validate_knows_the_models_only_when_given_them(headrace):
     ("words", "status", "fix"),
     [
         (["nonsense"], 2, "--help"),
+        (["batches", "list", "--status", "running"], 2, "in_progress"),
         (["validate", "missing"], 2, "cannot read missing"),
         (["validate", "."], 2, "cannot read ."),
         (["run", QUESTIONS], 2, "--output"),
@@ -81,7 +84,7 @@ def test_a_failure_is_one_line_and_one_json_value(headrace, words, status, fix):
     [
         ("HEADRACE_BASE_URL", ["proxy"], "HEADRACE_BASE_URL is not set"),
         ("HEADRACE_API_KEY", ["batches", "list"], "HEADRACE_API_KEY is not set"),
-        ("AWS_DEFAULT_REGION", ["keys", "list"], "AWS_DEFAULT_REGION"),
+        ("AWS_DEFAULT_REGION", ["keys", "list"], "Set AWS_REGION"),
         ("AWS_ACCESS_KEY_ID", ["keys", "list"], "AWS_PROFILE"),
     ],
 )
@@ -95,6 +98,11 @@ def test_a_denied_call_is_a_problem_and_a_bug_is_not():
     denied = ClientError({"Error": {"Code": "AccessDenied", "Message": "no\ndynamodb:PutItem"}}, "PutItem")
     assert str(aws_problem(denied)).endswith("no dynamodb:PutItem. Use credentials that allow this.")
     assert aws_problem(KeyError()) is None
+
+
+@pytest.mark.parametrize("group", [[], ["batches"], ["models"], ["keys"], ["owners"]])
+def test_no_commands_summary_is_cut_short(group):
+    assert not re.findall(r".*\w,?\.\.\.$", CliRunner().invoke(app, [*group, "--help"], terminal_width=78).output, re.M)
 
 
 def test_a_table_shows_markup_and_escapes_as_text(capsys):

@@ -55,6 +55,11 @@ def test_a_stack_of_another_format_is_not_written_to(monkeypatch, outputs, advic
         operator.open_stack(name="headrace")
 
 
+def test_replicas_are_listed_as_addresses(stack, headrace):
+    stack.models.put(Model(name="chat", url=["http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"]), 5)
+    assert headrace("models", "list", as_json=False)[1].endswith("  http://127.0.0.1:1/v1, http://127.0.0.1:2/v1\n")
+
+
 def test_models_are_listed_and_removed_whatever_their_entries_hold(stack, headrace):
     stack.models.put(CHAT, 5)
     stack.registry.change(LaterSettings.at("chat"), lambda it: it.settings.update(later=1))

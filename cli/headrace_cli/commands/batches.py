@@ -4,11 +4,12 @@ import re
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
 from headrace_cli.options import PRIORITY, BodyFields, read_body_fields
+from headrace_cli.problems import Problem
 from headrace_cli.terminal import AsJson, counted, dollars, local_time, print_json, print_table, printable
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 CAUSES_SHOWN = 20
 
-app = typer.Typer(no_args_is_help=True, help="List, follow, steer, retry and erase batches, and get their results.")
+app = typer.Typer(no_args_is_help=True, help="List, follow, steer, read, retry and erase batches.")
 
 BatchId = Annotated[str, typer.Argument(metavar="ID", help="The batch's id.")]
 
@@ -30,8 +31,11 @@ def list_batches(
     as_json: AsJson = False,
 ) -> None:
     """List batches, newest first."""
+    from headrace.domain.batches import Status
     from headrace_client import Headrace
 
+    if status and status not in (known := (*get_args(Status), "unfinished")):
+        raise Problem(f'--status "{status}" is unknown. Give one of {", ".join(known)}.', 2)
     with Headrace() as client:
         batches = list(client.batches.list(limit, status=status, model=model, owner=owner))
     if as_json:
@@ -183,7 +187,7 @@ def save_results(
 
 @app.command()
 def pause(batch_id: BatchId, as_json: AsJson = False) -> None:
-    """Let a batch's calls in flight finish, and start no more. Its deadline runs on."""
+    """Start no more of a batch's calls. Those in flight finish, and its deadline runs on."""
     from headrace_client import Headrace
 
     with Headrace() as client:
@@ -225,10 +229,8 @@ def cancel(batch_id: BatchId, as_json: AsJson = False) -> None:
 
     with Headrace() as client:
         batch = client.batches.cancel(batch_id)
-    if as_json:
-        print_json(batch.model_dump())
-    else:
-        print(f"{batch.id} is {batch.status}. To save what it finished: headrace batches watch {batch.id} -o DIR")
+    saving = f"To save what it finished: headrace batches watch {batch.id} -o DIR"
+    _print(batch, f"{batch.id} is {batch.status}. {saving}", as_json)
 
 
 @app.command()
@@ -256,7 +258,7 @@ def retry(
 
 @app.command()
 def delete(batch_id: BatchId, as_json: AsJson = False) -> None:
-    """Erase an ended batch for good, with its stored lines, results and result files."""
+    """Erase an ended batch for good. Its stored lines, results and result files go too."""
     from headrace_client import Headrace
 
     with Headrace() as client:

@@ -17,7 +17,7 @@ def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Then keep running until Ctrl-C, for your own files.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run an example batch and sort a table, on a real small model, on this machine."""
+    """Try a batch and a table on a real small model, on this machine."""
     require_local_extra()
     with until_stopped():
         from headrace_cli.demo import run_demo

@@ -72,7 +72,7 @@ def set_owner(
 
 @app.command("list")
 def list_owners(as_json: AsJson = False) -> None:
-    """List the owners that have a key or a setting, or have had a batch."""
+    """List the owners. Those are all that have a key or a setting, or have had a batch."""
     from headrace.owners.settings import all_owners
     from headrace_cli import operator
 
@@ -95,7 +95,10 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Needed, since this cannot be undone.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Cancel an owner's batches, revoke its keys and remove all that it stored. Run it again if it is interrupted."""
+    """Remove an owner, and all that it stored.
+
+    Its batches are cancelled and its keys revoked. Run this again if it is interrupted.
+    """
     from headrace.batches.erase_owner import erase_owner
     from headrace.domain.owners import DEFAULT_OWNER, check_owner_name
     from headrace_cli import operator

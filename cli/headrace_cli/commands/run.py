@@ -36,7 +36,6 @@ def run(
     """
     from headrace_cli import outcome
     from headrace_client import Headrace, results
-    from headrace_client.connection import checked_base_url
 
     labels = read_pairs("--metadata", metadata, "team=search")
     with Headrace() as client:
@@ -50,6 +49,6 @@ def run(
             metadata=labels,
             priority=priority,
         )
-        say(f"Started {batch.id}. Its page is {checked_base_url()}/console/batches/{batch.id}")
+        say(f"Started {batch.id}. Its page is {client.batches.page(batch)}")
         outcome.say_warnings(batch)
         outcome.see_through(client, batch, output, as_json=as_json)

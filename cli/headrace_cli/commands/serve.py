@@ -34,7 +34,7 @@ def serve(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="When ready, print one line of JSON.")] = False,
 ) -> None:
-    """Run the whole stack on this machine, with no AWS account, until Ctrl-C."""
+    """Run the whole stack on this machine, until Ctrl-C. It needs no AWS account."""
     parameters = _read_parameters(parameter or [])
     require_local_extra()
     with until_stopped():

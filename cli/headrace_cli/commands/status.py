@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show how each model is doing, and what each unfinished batch waits for. An operator key sees every owner's."""
+    """Show how the models and the unfinished batches are doing. An operator key sees every owner's."""
     from headrace_client import Headrace
 
     with Headrace() as client:

@@ -55,7 +55,7 @@ def map_table(
     completion_window: Window = "24h",
     as_json: AsJson = False,
 ) -> None:
-    """Ask a model about each row of a table, and save the table with the answers.
+    """Ask a model about each row of a table. The answers become new columns.
 
     Equal requests are sent once, and answers are kept. After Ctrl-C, the same command picks up where it was.
     """
@@ -99,7 +99,7 @@ def embed(
     completion_window: Window = "24h",
     as_json: AsJson = False,
 ) -> None:
-    """Embed a column of a table, and save the table with the vectors, or only them as .npy."""
+    """Embed a column of a table. The vectors become a new column, or a .npy file."""
     from headrace_client import Headrace
 
     with _table_run(output, sample), Headrace(cache=cache) as client:

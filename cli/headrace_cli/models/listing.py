@@ -91,7 +91,7 @@ def print_listing(rows: list[Json]) -> None:
 
 
 def _state(row: Json) -> str:
-    """ "active" says only that nothing is known against it."""
+    """The JSON's "active" says only that nothing is known against it."""
     if row["state"] != "active":
         return str(row["state"])
     return "up" if row["health"] == "up" else "unchecked"
@@ -102,7 +102,10 @@ def _place(row: Json) -> str | None:
         types, running = deploy["instance_type"], row["deployment"]["instances"]
         count = f"{running} of up to {deploy['max_instances']} " if deploy["max_instances"] > 1 else ""
         return f"{deploy['source']} on {count}{types if isinstance(types, str) else ' or '.join(types)}"
-    return f"SageMaker endpoint {row['sagemaker_endpoint']}" if row.get("sagemaker_endpoint") else row.get("url")
+    if endpoint := row.get("sagemaker_endpoint"):
+        return f"SageMaker endpoint {endpoint}"
+    url = row.get("url")
+    return ", ".join(url) if isinstance(url, list) else url
 
 
 def _stage_row(stage: Json, view: Json) -> tuple[str, str, str, str]:

@@ -1,5 +1,6 @@
 """Finding a column by the name that a person gave it."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,7 +33,8 @@ def find_column(wanted: str, names: Sequence[str], where: str = "the table", *, 
 def no_column(wanted: str, names: Sequence[str], where: str) -> UsageError:
     by_fold = {folded(name): name for name in names}
     guess = ""
-    for near in get_close_matches(folded(wanted), by_fold, n=1):
+    longer = [name for name in by_fold if folded(wanted) in re.split(r"[\W_]+", name)]
+    for near in get_close_matches(folded(wanted), by_fold, n=1) or longer[:1]:
         name = by_fold[near].strip()
         guess = f" Did you mean {quoted(name)}{'' if name.isidentifier() else f', in a prompt row[{quoted(name)}]'}?"
     return UsageError(f"{where} has no column {quoted(wanted)}.{guess} Its columns are {listed(names) or 'none'}.")

@@ -44,8 +44,11 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 
 class Fetcher:
-    def __init__(self, client: "Headrace", cache: Cache, task: Task, model: str, completion_window: str) -> None:
+    def __init__(
+        self, client: "Headrace", cache: Cache, task: Task, model: str, completion_window: str, table_name: str
+    ) -> None:
         self._client, self._cache, self._task = client, cache, task
+        self._file_name = f"{table_name}.jsonl"  # a list of batches shows it as the source
         self._model, self._window, self._say = model, completion_window, client.display.say
         self._read: list[Submission] = []
         self._has_shared_failures = False
@@ -101,13 +104,13 @@ class Fetcher:
         with TemporaryDirectory(prefix="headrace-") as folder:
             with (path := Path(folder, "table.jsonl")).open("wb") as file:
                 file.writelines(self._lines(per_call))
-            submission = self._cache.claim_outgoing(self._client.files.upload(path), self._window)
+            submission = self._cache.claim_outgoing(self._client.files.upload(path, self._file_name), self._window)
         try:
             batch = self._batch_of(submission)
         except Refused:
             self._cache.finish([submission])
             raise
-        self._say(f"Started {batch.id}")
+        self._say(f"Started {batch.id}. Its page is {self._client.batches.page(batch)}")
         return submission, batch
 
     def _lines(self, per_call: int) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -70,7 +71,7 @@ def run_job(
         chosen = None if sample is None else trials.sample_of(table.rows, sample)
         job = _Job(table, task, served, cache, chosen, held.enter_context(closing(Spool())))
         job.ask()
-        fetcher = Fetcher(client, cache, task, model, options.get("completion_window", "24h"))
+        fetcher = Fetcher(client, cache, task, model, options.get("completion_window", "24h"), _name_of(given))
         fetcher.fetch()
         if table.rows >= MANY_ROWS and chosen is None:
             client.display.say("Joining the answers to their rows.")
@@ -84,6 +85,10 @@ def run_job(
             result = Trial(job.collected(added), job.summary(fetcher), job.estimate(fetcher))
         fetcher.finish()
     return result
+
+
+def _name_of(table: object) -> str:
+    return (PurePath(table).name if isinstance(table, str | os.PathLike) else "") or "table"
 
 
 def _model(client: "Headrace", name: str, task: Task) -> Model:

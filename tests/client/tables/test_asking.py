@@ -209,3 +209,12 @@ def test_vectors_may_come_in_base64_but_none_may_be_missing(client, api):
     api.answer = lambda _: {"data": [{"index": 0, "embedding": vector}]}
     rows = client.embed(texts("a", "b"), model="chat", column="text")
     assert ([row["embedding"] for row in rows], len(api.bodies())) == ([[1.5, 2]] * 2, 3)
+
+
+def test_a_batchs_file_is_named_after_its_table(api, ask, tmp_path):
+    uploads = []
+    api.before = lambda request: request.url.path == "/v1/uploads" and uploads.append(json.loads(request.read()))
+    (tmp_path / "tickets.csv").write_text("text\na\n")
+    ask(tmp_path / "tickets.csv")
+    ask([{"text": "b"}])
+    assert [upload["filename"] for upload in uploads] == ["tickets.csv.jsonl", "table.jsonl"]

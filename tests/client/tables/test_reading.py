@@ -81,6 +81,7 @@ def test_a_column_without_a_name_is_kept_if_it_has_values(ask):
         ("t.csv", 'id,text\n1,"open\n2,b\n', "line 2: a cell begins with a quote"),
         ("t.csv", "text,id,text\n", '2 columns are named "text"'),
         ("t.csv", "Text,text\na,b\n", r'could be either.*row\["Text"\]'),
+        ("t.csv", "id,Ticket text\n1,a\n", r'Did you mean "Ticket text", in a prompt row\["Ticket text"\]'),
         ("t.csv", "May\nid;txet\n1;a\n", 'no column "text". Did you mean "txet".*are "id", "txet"'),
         ("t.csv", "", "t.csv is empty"),
         ("t.csv", CLEAN.encode("utf-16"), "--encoding utf-16"),
