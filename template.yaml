@@ -169,6 +169,7 @@ Resources:
           - Id: overwritten-inputs
             Status: Enabled
             NoncurrentVersionExpiration: {NoncurrentDays: !Ref RetentionDays}
+            ExpiredObjectDeleteMarker: true  # Spark leaves some at every run, and reading its folder lists them all
             AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}
       NotificationConfiguration:
         QueueConfigurations:
@@ -504,7 +505,7 @@ Resources:
             Action: dynamodb:DeleteItem
             Resource: !GetAtt StateTable.Arn
           - Effect: Allow
-            Action: s3:DeleteObjectVersion
+            Action: [s3:DeleteObject, s3:DeleteObjectVersion]  # DeleteObjects is documented to need both
             Resource: !Sub ${InputBucket.Arn}/*
           - Effect: Allow
             Action: s3:DeleteObject

@@ -150,7 +150,7 @@ def test_no_function_writes_the_registry(template):
 @pytest.mark.parametrize("action", ["s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion"])
 @pytest.mark.parametrize("location", ["${InputBucket.Arn}/in.jsonl", "${DataBucket.Arn}/weights/model/config.json"])
 def test_no_function_changes_an_input_or_a_weight_except_to_erase_a_deleted_file(template, action, location):
-    erases = action == "s3:DeleteObjectVersion" and "InputBucket" in location
+    erases = action != "s3:PutObject" and "InputBucket" in location
     assert who_may(template, action, location) == (
         {"ApiFunction", "NotifierFunction", "SweeperFunction"} if erases else set()
     )
@@ -209,6 +209,11 @@ def test_no_bucket_rule_removes_an_input_or_a_weight(template):
     for bucket, key in ("InputBucket", "in.jsonl"), ("DataBucket", "weights/model/config.json"):
         rules = properties(template, bucket)["LifecycleConfiguration"]["Rules"]
         assert not [rule for rule in rules if "ExpirationInDays" in rule and key.startswith(rule.get("Prefix", ""))]
+
+
+def test_a_folder_that_is_written_every_night_does_not_fill_with_delete_markers(template):
+    (rule,) = properties(template, "InputBucket")["LifecycleConfiguration"]["Rules"]
+    assert rule["ExpiredObjectDeleteMarker"] is True
 
 
 def test_what_a_batch_stores_outlives_the_longest_window(template):
