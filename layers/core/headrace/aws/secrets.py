@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
-from headrace.aws.clients import code_of
+from headrace.aws.clients import code_of, tries
 from headrace.domain.models import slug
 
 if TYPE_CHECKING:
     from mypy_boto3_secretsmanager import SecretsManagerClient
+
+_BEING_DELETED = "InvalidRequestException"  # even a forced deletion takes a while, in which the name is still taken
 
 
 class Secrets:
@@ -21,14 +23,14 @@ class Secrets:
         try:
             return self._client.get_secret_value(SecretId=self._id(name))["SecretString"]
         except ClientError as error:
-            if code_of(error) == "ResourceNotFoundException":
+            if code_of(error) in ("ResourceNotFoundException", _BEING_DELETED):
                 return None
             raise
 
     def put(self, name: str, value: str) -> None:
         held = self.get(name)
         if held is None:
-            self._client.create_secret(Name=self._id(name), SecretString=value)
+            self._create(self._id(name), value)
         elif held != value:
             self._client.put_secret_value(SecretId=self._id(name), SecretString=value)
 
@@ -36,6 +38,15 @@ class Secrets:
         # Without a recovery window, since a name that is scheduled for deletion cannot be used again.
         if self.get(name) is not None:
             self._client.delete_secret(SecretId=self._id(name), ForceDeleteWithoutRecovery=True)
+
+    def _create(self, secret_id: str, value: str) -> None:
+        for _ in tries(f"make the secret {secret_id} again while it is being deleted", 120):
+            try:
+                self._client.create_secret(Name=secret_id, SecretString=value)
+                return
+            except ClientError as error:
+                if code_of(error) != _BEING_DELETED:
+                    raise
 
     def _id(self, name: str) -> str:
         return f"{self._prefix}/{slug(name, 100)}"
