@@ -7,7 +7,7 @@ from headrace.batches import erase, erase_owner, steering
 from headrace.batches.listing import BatchFilter, list_batches
 from headrace.batches.s3_intake import receive
 from headrace.batches.sweep import sweep
-from headrace.domain.files import File
+from headrace.domain.files import File, Upload
 from headrace.domain.keys import ApiKey
 from headrace.owners.access import Caller, NoSuch
 from headrace.owners.keys import all_keys, issue_key
@@ -85,6 +85,26 @@ def test_a_deletion_that_runs_out_of_time_is_finished_by(rig, monkeypatch, finis
         while not steering.delete_batch(rig.stack, ADA, batch.id).finished:
             pass
     assert traces(rig, batch.id) == []
+
+
+def test_a_deletion_looks_at_the_clock_after_a_few_shards(rig, monkeypatch):
+    monkeypatch.setattr("headrace.domain.ordering.MOST_LINES", 1)
+    monkeypatch.setattr(erase, "SHARDS_AT_A_TIME", 2)
+    monkeypatch.setattr(steering, "DELETING_SECONDS", 0)
+    batch = run(rig)
+    replies = [steering.delete_batch(rig.stack, ADA, batch.id) for _ in range(3)]
+    assert [(each.removed.results, each.finished) for each in replies] == [(2, False), (1, False), (0, True)]
+    assert traces(rig, batch.id) == []
+
+
+def test_a_record_outlives_the_objects_that_only_it_leads_to(rig):
+    """Or else erasing their owner would miss them. Only real tables and buckets expire anything."""
+    day, retention = 86_400, rig.stack.settings.retention_seconds
+    batch = rig.batch(rig.upload(jsonl(LINES), **{"completion-window": "7d"}))
+    assert batch.ttl > batch.deadline + retention + day
+    assert File("file-1", "ada", "in", "batch", 1, batch.input, 0, 3600, stored_until=retention).ttl > retention + day
+    upload = Upload("upload_1", "ada", "in", "text/jsonl", 1, 0, 3600, "file-1", 3600)
+    assert (upload.ttl > 8 * day, upload.exists(2 * day)) == (True, False)
 
 
 def test_erasing_an_owner_resumes_wherever_it_dies_and_spares_the_others(rig, monkeypatch):

@@ -19,7 +19,7 @@ class Removal:
         self._client = client
 
     def pages(self, bucket: str, prefix: str, size: int = AT_ONCE) -> Iterator[list[Location]]:
-        """What is under the prefix. The caller must delete each page, since the next is listed from the start."""
+        """What is under the prefix. Each page is listed from the start, so the caller must delete from it."""
         while True:
             reply = self._client.list_object_versions(Bucket=bucket, Prefix=prefix, MaxKeys=size)
             found = _listed(reply)

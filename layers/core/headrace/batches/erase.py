@@ -20,9 +20,11 @@ from headrace.domain.receipts import Receipt
 from headrace.domain.reports import Removed
 from headrace.domain.shards import Shard
 
-OBJECTS_AT_A_TIME = 100  # if all are shards, a few seconds of work
-SHARDS_AT_ONCE = 16
+OBJECTS_AT_A_TIME = 100
+SHARDS_AT_A_TIME = 12  # between looks at the clock: a new table deletes 4,000 rows a second at best
 ANNOUNCING_SECONDS = 10
+
+_SHARD = re.compile(r"batches/.+/shards/\d+-\d+")
 
 OUT_OF_REACH = [
     "Backups of the state and registry tables hold ids, names, metadata and quoted faults for 35 days.",
@@ -74,9 +76,10 @@ def erase_batch(stack: Stack, erasure: BatchErasure, stop_at: float) -> tuple[Re
     removed, bucket = _erase_records_and_files(stack, erasure), stack.settings.data_bucket
     # The listing is the checkpoint: a shard's object goes only after its rows and its record.
     for page in stack.removal.pages(bucket, f"batches/{erasure.id}/", OBJECTS_AT_A_TIME):
-        shard_ids = [match[1] for each in page if (match := re.fullmatch(r"batches/(.+/shards/\d+-\d+)", each.key))]
-        rows = sum(read_ahead(partial(_erase_shard, stack), shard_ids, SHARDS_AT_ONCE))
-        removed += Removed(objects=stack.removal.delete(page), results=rows)
+        shards = [each for each in page if _SHARD.fullmatch(each.key)][:SHARDS_AT_A_TIME]
+        others = [each for each in page if not _SHARD.fullmatch(each.key)]
+        rows = sum(read_ahead(partial(_erase_shard, stack), shards, SHARDS_AT_A_TIME))
+        removed += Removed(objects=stack.removal.delete(shards + others), results=rows)
         if stack.now() >= stop_at:
             return removed, False
     stack.state.delete(erasure.key)
@@ -128,7 +131,8 @@ def _erase_records_and_files(stack: Stack, erasure: BatchErasure) -> Removed:
     return Removed(objects=objects)
 
 
-def _erase_shard(stack: Stack, shard_id: str) -> int:
+def _erase_shard(stack: Stack, shard: Location) -> int:
+    shard_id = shard.key.removeprefix("batches/")
     rows = stack.rows.erase(shard_id)
     stack.state.delete(Shard.at(shard_id))
     return rows

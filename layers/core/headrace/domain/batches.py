@@ -18,7 +18,7 @@ from headrace.domain.faults import Fault, quoted
 from headrace.domain.files import Location
 from headrace.domain.line_options import LineOptions
 from headrace.domain.plans import Part, Plan
-from headrace.domain.records import Key, Listing, Record
+from headrace.domain.records import BUCKET_LAG, Key, Listing, Record
 from headrace.domain.results import Tally
 from headrace.domain.stages import LongStep, Stage
 
@@ -103,7 +103,8 @@ class Batch(Record):
 
     @property
     def ttl(self) -> int:
-        return self.keep_until
+        window = self.deadline - int(self.created_at)  # its last answers' objects are that much younger than it
+        return self.keep_until + window + BUCKET_LAG
 
     @property
     def listing(self) -> Listing:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from headrace.domain.records import Key, Listing, Record
+from headrace.domain.records import BUCKET_LAG, Key, Listing, Record
 
 Purpose = Literal["batch", "batch_output"]
+
+ABANDONED_PARTS_SECONDS = 7 * 86_400  # the data bucket's rule
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class File(Record):
     expires_at: int
     deleted: bool = False  # the record stays, since a client may still page from its id
     upload_id: str | None = None  # whose parts hold its bytes too
+    stored_until: int = 0  # the term of the bucket's rule, for a file that expires before it
 
     @classmethod
     def at(cls, file_id: str) -> Key[Self]:
@@ -38,7 +41,7 @@ class File(Record):
 
     @property
     def ttl(self) -> int:
-        return self.expires_at
+        return max(self.expires_at, self.stored_until) + BUCKET_LAG
 
     @property
     def listing(self) -> Listing:
@@ -75,10 +78,10 @@ class Upload(Record):
 
     @property
     def ttl(self) -> int:
-        return self.expires_at + 86_400
+        return self.created_at + ABANDONED_PARTS_SECONDS + BUCKET_LAG
 
     def exists(self, now: float) -> bool:
-        return now < self.ttl
+        return now < self.expires_at + 86_400
 
     def status_at(self, now: float) -> str:
         return "expired" if self.status == "pending" and now >= self.expires_at else self.status

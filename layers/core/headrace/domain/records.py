@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 FORMAT = 2  # of the stack's own objects; migrations.py has each kind of record's
+# A bucket's rule acts at the midnight after its term, or later. Erasing finds an owner's objects by their records,
+# so those stay this much longer.
+BUCKET_LAG = 3 * 86_400
 
 
 class UnreadableRecord(Exception):
