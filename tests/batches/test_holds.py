@@ -38,6 +38,8 @@ def test_a_batch_that_is_held_until_its_deadline_expires(rig):
     rig.split(batch_id := rig.upload(CONTENT, **{"completion-window": "60s"}))
     assert rig.take(await_models, batch_id).seconds == 60
     assert "budget" in rig.view(batch_id).progress.waiting_for
+    steering.pause_batch(rig.stack, OWNER, batch_id)
+    assert "paused" in rig.view(batch_id).progress.waiting_for
     rig.clock.advance(60)
     rig.take(await_models, batch_id)
     assert rig.batch(batch_id).status == "expired"

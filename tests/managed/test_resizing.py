@@ -1,10 +1,11 @@
 import pytest
 
-from headrace.batches import managed_work
+from headrace.batches import holds, managed_work
 from headrace.batches.sweep import SweepFailed
 from headrace.domain.capacity import AFTER_REFUSAL, SAMPLES, Demand
 from headrace_cli.models.listing import listing, print_listing
 from tests.support.sagemaker import RESIZE, Refusal
+from tests.support.site import NAME
 
 
 @pytest.fixture
@@ -32,6 +33,14 @@ def test_instances_are_added_in_place_and_given_back_when_the_work_has_gone(site
     site.end(batch)
     site.sweep()
     assert (asked(site), site.deployment.state, site.deployment.generation) == ([4, 1], "ready", 1)
+
+
+def test_a_paused_backlog_is_no_demand(site, batch):
+    site.sweep()
+    site.sagemaker.settle()
+    holds.pause_model(site.stack, NAME)
+    site.sweep()
+    assert asked(site) == [4, 1]
 
 
 def test_a_quota_gets_as_many_as_it_allows_says_so_and_is_asked_again_later(site, batch, capsys):

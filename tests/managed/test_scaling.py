@@ -4,8 +4,11 @@ import pytest
 
 from headrace.aws.deployments import endpoint_of, execution_name
 from headrace.aws.messaging import execution_arn
+from headrace.batches import holds
+from headrace.batches.progress import describe
 from headrace.domain.deployments import TRY_AGAIN_AFTER
 from headrace.domain.models import Model
+from headrace.domain.owners import OwnerLimits
 from headrace.domain.recipes import Recipe
 from headrace.managed.autoscale import tend_deployment
 from headrace.managed.deploy import advance
@@ -34,6 +37,29 @@ def test_an_endpoint_stays_while_it_has_work_and_goes_when_it_has_been_idle(site
     site.sweep(1)
     site.drive()
     assert (site.deployment.state, site.sagemaker.resources) == ("down", [])
+
+
+def waiting_for(site, batch):
+    return describe(site.stack, site.stack.state.need(batch.key)).progress.waiting_for
+
+
+@pytest.mark.parametrize("hold", ["paused", "budget"])
+def test_a_held_batch_keeps_no_endpoint_awake_and_gets_one_when_it_is_released(site, hold):
+    batch = site.bring_up()
+    if hold == "paused":
+        holds.pause_model(site.stack, NAME)
+    else:
+        site.stack.registry.create(OwnerLimits("default", monthly_tokens=0))
+    site.sweep(), site.sweep(IDLE)
+    site.drive()
+    site.sweep()
+    assert (site.deployment.state, hold in waiting_for(site, batch)) == ("down", True)
+    holds.resume_model(site.stack, NAME)
+    site.stack.registry.delete(OwnerLimits.at("default"))
+    assert waiting_for(site, batch) == f'model "{NAME}" to be deployed: that begins within a minute'
+    site.sweep()
+    site.drive()
+    assert (site.deployment.state, "deployed" in waiting_for(site, batch)) == ("ready", False)
 
 
 def test_a_sweep_that_missed_a_new_batch_does_not_tear_its_endpoint_down(site: Site) -> None:
@@ -89,13 +115,14 @@ def test_an_endpoint_made_by_a_step_that_was_given_up_for_dead_is_removed(site: 
 
 
 def test_changed_settings_replace_the_endpoint_of_a_running_batch(site: Site) -> None:
-    site.bring_up()
+    batch = site.bring_up()
     address = site.register().address  # a lane that sees another checks the model again before it sends more
     assert site.register(idle_minutes=5, max_instances=2).address == address
     site.sweep()
     assert site.deployment.state == "ready"
     site.register(instance_type="ml.g6e.2xlarge")
     site.sweep()
+    assert waiting_for(site, batch) == f'model "{NAME}" to be deployed: removing its endpoint'
     site.drive()
     variants = [each["ProductionVariants"][0] for each in site.sagemaker.requests("CreateEndpointConfig")]
     assert [variant["InstanceType"] for variant in variants] == ["ml.g5.2xlarge", "ml.g6e.2xlarge"]
@@ -126,6 +153,7 @@ def fail_a_replacement(site):
 
 def test_a_failed_replacement_is_tried_again_after_a_while(site):
     batch = fail_a_replacement(site)
+    assert "the last try failed. The endpoint did not start: No capacity" in waiting_for(site, batch)
     site.sagemaker.starts_as = "InService"
     site.sweep(TRY_AGAIN_AFTER + 1)
     site.drive()

@@ -19,7 +19,6 @@ from headrace.backends.session import open_session
 from headrace.batches.lifecycle import LONGEST_WAIT
 from headrace.batches.steps import change_batch
 from headrace.domain.batches import Batch
-from headrace.domain.deployments import DOING
 from headrace.domain.faults import Fault, quoted
 from headrace.domain.lanes import Lane
 from headrace.domain.models import Model
@@ -98,8 +97,8 @@ async def _examine(stack: Stack, session: aiohttp.ClientSession, batch: Batch, p
         deployment = await asyncio.to_thread(steer, stack, model.name, lambda it: it.wake(recipe, since, stack.now()))
         if deployment.failure:
             return fault("model_unavailable", f"could not be deployed. {deployment.failure.cause}")
-        if deployment.stage:
-            return Wait(f"model {quoted(model.name)} to be deployed: {DOING[deployment.stage]}", spends_grace=False)
+        if deployment.hold_up:
+            return Wait(deployment.hold_up, spends_grace=False)
         ready_at = deployment.ready_at
     try:
         trouble = await _trouble_with(stack, session, model, batch, ready_at)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from headrace.aws.dynamodb import skip
 from headrace.aws.messaging import execution_arn
 from headrace.aws.reads import lanes_of_each, open_shards, stored_backlogs
 from headrace.aws.stack import Stack
@@ -11,6 +12,7 @@ from headrace.aws.steering import controls_of, steering_of
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batch_view import BatchObject, Diagnostics, Progress, batch_object
 from headrace.domain.batches import Batch
+from headrace.domain.deployments import Deployment
 from headrace.domain.files import Location
 from headrace.domain.hold_ups import Scene
 from headrace.domain.prices import Price
@@ -66,6 +68,7 @@ class Survey:
         self._stack = stack
         self._scenes: dict[str, Scene] = {}
         self._prices: dict[str, Price | None] = {}
+        self._undeployed: dict[str, str | None] = {}  # for a managed model without an endpoint, what is awaited
         self._controls = cache(partial(controls_of, stack))
         self._steering = cache(lambda owner: steering_of(stack, [owner]))
 
@@ -96,7 +99,8 @@ class Survey:
     def _progress(self, batch: Batch, work: list[Work]) -> Progress:
         if batch.status == "validating":
             reason = "its file to be read and validated" if batch.split_at is None else "its models to pass a check"
-            return Progress(waiting_for=batch.waiting_for or reason)
+            hold = self._steering(batch.owner).hold_on_batch(batch) if batch.is_held else None  # its cause may change
+            return Progress(waiting_for=hold or batch.waiting_for or reason)
         unfinished = [each for each in work if each.tally.lines < each.backlog.lines]
         if batch.status != "in_progress" or not unfinished:
             return Progress(waiting_for="its result files to be written")
@@ -110,7 +114,7 @@ class Survey:
 
     def _rate(self, batch: Batch, work: Work) -> float:
         now, scene = self._stack.now(), self._scene(work.backlog.model)
-        if scene.is_stopped or self._hold(work):
+        if scene.is_stopped or self._hold(work) or self._undeployed.get(scene.model):
             return 0.0
         lately, _ = work.rates(batch.times.get("in_progress", 0), now)
         return work.backlog.rate(work.tally.lines, lately, now) if work.is_claimed(now) else lately
@@ -126,17 +130,23 @@ class Survey:
     def _hold_up(self, work: Work) -> str | None:
         owner, scene, now = work.backlog.owner, self._scene(work.backlog.model), self._stack.now()
         pace = self._steering(owner).terms[owner].requests_per_minute
-        return self._hold(work) or scene.hold_up(is_claimed=work.is_claimed(now), pace=pace, now=now)
+        return (
+            self._hold(work)
+            or self._undeployed.get(scene.model)
+            or scene.hold_up(is_claimed=work.is_claimed(now), pace=pace, now=now)
+        )
 
     def _scene(self, name: str) -> Scene:
         self._look_at([name])
         return self._scenes[name]
 
     def _look_at(self, names: list[str]) -> None:
-        """Two reads, for one model or for many."""
+        """Two reads, for one model or for many, and a third if any is managed."""
         stack, unseen = self._stack, [name for name in names if name not in self._scenes]
         models = stack.models.usable_among(unseen)
         lanes, now = lanes_of_each(stack, models.values()), stack.now()
+        managed = [Deployment.at(model.name) for model in models.values() if model.deploy]
+        self._undeployed |= {each.model: each.hold_up for each in stack.state.get_many(managed, skip)}
         for name in unseen:
             model, held = models.get(name), [lane for lane in lanes.get(name, []) if lane.is_held(now)]
             self._prices[name] = model.price if model else None

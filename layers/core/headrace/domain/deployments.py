@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Self
 
 from headrace.domain.capacity import Capacity
+from headrace.domain.faults import quoted
 from headrace.domain.recipes import Recipe
 from headrace.domain.records import Key, Record
 
@@ -82,6 +83,16 @@ class Deployment(Record):
     @property
     def stage(self) -> StageName | None:
         return self.stages[-1].name if self.is_moving else None
+
+    @property
+    def hold_up(self) -> str | None:
+        """What the model's batches wait for, unless its endpoint is ready."""
+        if self.state == "ready":
+            return None
+        awaited = f"model {quoted(self.model)} to be deployed"
+        if self.failure:
+            return f"{awaited}: the last try failed. {self.failure.cause}"
+        return f"{awaited}: {DOING[self.stage] if self.stage else 'that begins within a minute'}"
 
     @property
     def start_up(self) -> float:
