@@ -1,8 +1,7 @@
-"""Checks a deployed stack from end to end, on one of its own models. It sends about twenty tiny requests.
+"""Checks a deployed stack from end to end, on one of its own models. It sends about thirty tiny requests.
 
-Usage: smoke.py [MODEL], with AWS credentials, HEADRACE_STACK and HEADRACE_BASE_URL. It works as the owner
-"smoke", under a key that it revokes again.
-A managed model is deployed for it, and billed.
+Usage: smoke.py [MODEL], with AWS credentials, HEADRACE_STACK and HEADRACE_BASE_URL. It works as a new owner,
+"smoke-…", whom it erases again: only the usage totals stay. A managed model is deployed for it, and billed.
 """
 
 import json
@@ -11,18 +10,33 @@ import secrets
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
 
 from headrace.aws.stack import Stack
 from headrace.backends.questions import tiny_request
-from headrace.owners.keys import issue_key
+from headrace.batches.erase_owner import erase_owner
+from headrace.batches.holds import get_owner_going
+from headrace.owners.keys import issue_key, revoke_key
+from headrace.owners.settings import set_owner
 from headrace_cli.operator import open_stack, stack_outputs
 from headrace_cli.problems import Problem
 
 T = TypeVar("T")
 PATIENCE = 3600  # a managed model may have to be deployed first
+BLANK_PARTS = 25  # a folder of so many files is read on several branches of the Map state
+
+
+@dataclass(frozen=True)
+class Site:
+    stack: Stack
+    bucket: str  # the input bucket
+    owner: str
+    api: httpx.Client  # with the owner's key
+    operator: httpx.Client
 
 
 def main(name: str = "") -> None:
@@ -30,7 +44,10 @@ def main(name: str = "") -> None:
     if not base_url:
         raise Problem("HEADRACE_BASE_URL is not set. Set it to the stack's BaseUrl output, or source serve's env file.")
     stack = open_stack()
-    outputs = stack_outputs(stack.session, stack.settings.stack_name)
+    bucket, owner = (
+        stack_outputs(stack.session, stack.settings.stack_name)["InputBucket"],
+        f"smoke-{secrets.token_hex(4)}",
+    )
     entries = stack.models.entries()
     model = next((entry.model for entry in entries if name in ("", entry.name)), None)
     if model is None:
@@ -39,16 +56,25 @@ def main(name: str = "") -> None:
     body = json.loads(tiny_request(model, endpoint, tokens=16)) | {"model": model.name}
     lines = [{"custom_id": f"smoke-{n}", "method": "POST", "url": endpoint, "body": body} for n in range(5)]
     content = "".join(json.dumps(line) + "\n" for line in lines).encode()
-    record, key = issue_key(stack, "smoke")
-    try:
-        with httpx.Client(base_url=base_url, headers={"Authorization": f"Bearer {key}"}, timeout=35) as api:
-            check_api(api, content, endpoint)
-            check_s3_upload(stack, api, outputs["InputBucket"], content)
-            stack.registry.delete(record.key)
-            expect("a revoked key is refused", api.get("/batches").status_code, 401)
-    finally:
-        stack.registry.delete(record.key)
+    with ExitStack() as clean_up:
+        _, key = issue_key(stack, owner)
+        clean_up.callback(erase_owner, stack, owner, bucket, print)
+        _, operator_key = issue_key(stack, None, label="make smoke", seconds=2 * PATIENCE)
+        clean_up.callback(revoke_key, stack, operator_key)
+        api, operator = (clean_up.enter_context(client(base_url, each)) for each in (key, operator_key))
+        site = Site(stack, bucket, owner, api, operator)
+        check_api(site.api, content, endpoint)
+        check_s3_upload(site, content)
+        batch_id = check_folder_and_steering(site, content)
+        check_reports(site, batch_id, model.name)
+        check_console(site, batch_id)
+        check_erasing(site, batch_id)
     print("All checks passed.")
+
+
+def client(base_url: str, key: str) -> httpx.Client:
+    headers = {"Authorization": f"Bearer {key}", "Cookie": f"headrace_key={key}"}  # the cookie is for the console
+    return httpx.Client(base_url=base_url, headers=headers, timeout=35)
 
 
 def check_api(api: httpx.Client, content: bytes, endpoint: str) -> None:
@@ -73,23 +99,107 @@ def check_api(api: httpx.Client, content: bytes, endpoint: str) -> None:
     expect("a file over 4 MiB is refused", too_large.status_code, 413)
     fields = {"filename": "smoke.jsonl", "purpose": "batch", "mime_type": "text/jsonl", "bytes": len(content)}
     upload = reply(api.post("/uploads", json=fields | {"presigned": True}))
+    asking = {"Origin": "https://console.invalid", "Access-Control-Request-Method": "PUT"}
+    allowed = httpx.options(upload["part_urls"][0], headers=asking).headers.get("access-control-allow-methods", "")
+    expect("a browser may send a part to S3", "PUT" in allowed, True)
     httpx.put(upload["part_urls"][0], content=content).raise_for_status()
     upload = reply(api.post(f"/uploads/{upload['id']}/complete", json={"part_ids": []}))
     expect("a presigned upload completes", upload["file"]["bytes"], len(content))
 
 
-def check_s3_upload(stack: Stack, api: httpx.Client, bucket: str, content: bytes) -> None:
-    s3, key, results = stack.client("s3"), f"owners/smoke/{secrets.token_hex(4)} é.jsonl", stack.settings.output_bucket
-    s3.put_object(Bucket=bucket, Key=key, Body=content, Metadata={"completion-window": "1h"})
-    listed = wait(lambda: s3.list_objects_v2(Bucket=results, Prefix=f"{key}/").get("Contents"), "batch.json", 120)
-    batch_id = listed[0]["Key"].split("/")[-2]
-    expect("an upload to S3 completes", ended(api, batch_id)["status"], "completed")
+def check_s3_upload(site: Site, content: bytes) -> None:
+    s3, key, results = site.stack.client("s3"), f"owners/{site.owner}/one é.jsonl", site.stack.settings.output_bucket
+    s3.put_object(Bucket=site.bucket, Key=key, Body=content, Metadata={"completion-window": "1h"})
+    batch_id = opened_for(site, key)
+    expect("an upload to S3 completes", ended(site.api, batch_id)["status"], "completed")
 
     def read(name: str) -> Any:
         return s3.get_object(Bucket=results, Key=f"{key}/{batch_id}/{name}")["Body"].read()
 
     wait(lambda: json.loads(read("batch.json"))["status"] == "completed", "batch.json to tell of the end", 120)
     expect_answers(read("output.jsonl"))
+
+
+def check_folder_and_steering(site: Site, content: bytes) -> str:
+    """A budget of nothing holds the batch, so that it can be steered however quick its model is."""
+    stack, api, s3, folder = site.stack, site.api, site.stack.client("s3"), f"owners/{site.owner}/_jobs/smoke"
+    set_owner(stack, site.owner, {"monthly_tokens": 0})
+    for number, part in enumerate(content.splitlines() + [b"\n"] * BLANK_PARTS):
+        s3.put_object(Bucket=site.bucket, Key=f"{folder}/part-{number:02}.jsonl", Body=part)
+    s3.put_object(Bucket=site.bucket, Key=f"{folder}/_SUCCESS", Metadata={"completion-window": "1h", "priority": "3"})
+    path = f"/batches/{(batch_id := opened_for(site, folder))}"
+
+    def await_hold(word: str) -> Any:
+        def look() -> Any:
+            batch = reply(api.get(path))
+            if batch["progress"] is None:
+                raise Problem(f"FAILED: {batch_id} should wait, but is {batch['status']}: {batch['errors']}")
+            return batch if word in (batch["progress"]["waiting_for"] or "") else None
+
+        return wait(look, f"{batch_id} to say {word!r}", 120)
+
+    batch = await_hold("budget")
+    expect("a folder waits for its owner's budget, with its priority", batch["priority"], 3)
+    expect("a priority can be changed", reply(api.post(path, json={"priority": 5}))["priority"], 5)
+    expect("an operator can pause a batch", reply(site.operator.post(f"{path}/pause"))["paused"], True)
+    expect("its owner cannot undo that", api.post(f"{path}/resume").status_code, 403)
+    reply(api.delete(f"/files/{batch['input_file_id']}"))  # its parts must stay until the batch has ended
+    set_owner(stack, site.owner, {"monthly_tokens": 1_000_000})
+    get_owner_going(stack, site.owner)
+    await_hold("paused")
+    reply(site.operator.post(f"{path}/resume"))
+    batch = ended(api, batch_id)
+    expect("a resumed batch completes", (batch["status"], batch["errors"]), ("completed", None))
+    expect_answers(api.get(f"/files/{batch['output_file_id']}/content").content)
+    return batch_id
+
+
+def check_reports(site: Site, batch_id: str, model: str) -> None:
+    requests = reply(site.api.get(f"/batches/{batch_id}/requests"))["data"]
+    found = [(each["request"]["model"], each["result"]["response"]["status_code"]) for each in requests]
+    expect("each request stands beside its result", found, [(model, 200)] * 5)
+    expect("an operator cannot read them", site.operator.get(f"/batches/{batch_id}/requests").status_code, 403)
+
+    def listed(**filters: str) -> Any:
+        return reply(site.operator.get("/batches", params={"owner": site.owner, **filters}))["data"]
+
+    # The index lags.
+    wait(lambda: batch_id in [each["id"] for each in listed(status="completed", model=model)], "a filtered list", 60)
+    used = sum(each["usage"]["total_tokens"] for each in listed())
+    rows = reply(site.api.get("/usage", params={"start": "2000-01-01"}))["data"]
+    expect("usage equals the batches' tokens", sum(row["input_tokens"] + row["output_tokens"] for row in rows), used)
+    health = {each["name"]: each["health"] for each in reply(site.operator.get("/status"))["models"]}
+    expect("the model is up", health[model], "up")
+
+
+def check_console(site: Site, batch_id: str) -> None:
+    page = site.api.get(f"/console/batches/{batch_id}")
+    expect("the console shows a batch", (page.status_code, "smoke-4" in page.text), (200, True))
+    paths = ["/console/batches", "/console/models", "/console/usage", "/console/new", "/console/static/console.css"]
+    expect("and its other pages", {path: site.api.get(path).status_code for path in paths}, dict.fromkeys(paths, 200))
+
+
+def check_erasing(site: Site, batch_id: str) -> None:
+    stack, folder = site.stack, f"owners/{site.owner}/_jobs/"
+
+    def left(bucket: str, prefix: str) -> list[str]:
+        return [each.location.key for each in stack.objects.versions(bucket, prefix)]
+
+    wait(lambda: not left(site.bucket, folder), "the deleted folder's parts to go", 120)
+    deleted = reply(site.api.delete(f"/batches/{batch_id}"))
+    expect("a batch can be deleted", (deleted["finished"], deleted["removed"]["results"]), (True, 5))
+    objects = left(stack.settings.data_bucket, f"batches/{batch_id}/") + left(stack.settings.output_bucket, folder)
+    expect("none of its objects is left", objects, [])
+    erase_owner(stack, site.owner, site.bucket, print)
+    expect("an erased owner has no uploads", left(site.bucket, f"owners/{site.owner}/"), [])
+    expect("its key is refused", site.api.get("/batches").status_code, 401)
+
+
+def opened_for(site: Site, key: str) -> str:
+    """The id of the batch that an upload starts."""
+    s3, results = site.stack.client("s3"), site.stack.settings.output_bucket
+    listed = wait(lambda: s3.list_objects_v2(Bucket=results, Prefix=f"{key}/").get("Contents"), "batch.json", 120)
+    return str(listed[0]["Key"].split("/")[-2])
 
 
 def expect_answers(output: bytes) -> None:
