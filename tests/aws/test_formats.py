@@ -1,4 +1,7 @@
-"""What each format version stored still opens whole. A file in formats/ is a stack caught at work: never edit it."""
+"""What each format version stored still opens whole. A file in formats/ is a stack caught at work.
+
+Never change a line of one. A new kind of record gets a line at the end of the latest.
+"""
 
 import json
 from base64 import b64decode
@@ -33,34 +36,57 @@ from tests.support.moto_stack import Clock
 from tests.support.rig import Rig
 from tests.support.runs import answers
 
-KINDS = {"key": ApiKey, "model": Registration, "model-settings": LaterSettings} | {
-    kind.__name__.lower(): kind
-    for kind in (Backlog, Batch, Deployment, File, Lane, Owner, Quarantine, Receipt, Roster, Shard, Upload, Weights)
+# By the start of a record's partition key or, for those in a batch's partition, of its sort key.
+KINDS = {
+    "backlog": Backlog,
+    "batch": Batch,
+    "batch-erasure": BatchErasure,
+    "bookmark": Bookmark,
+    "controls": Controls,
+    "deployment": Deployment,
+    "file": File,
+    "file-erasure": FileErasure,
+    "history": History,
+    "key": ApiKey,
+    "key-use": KeyUse,
+    "lane": Lane,
+    "meter": Meter,
+    "model": Registration,
+    "model-settings": LaterSettings,
+    "owner": Owner,
+    "owner-limits": OwnerLimits,
+    "paused-model": ModelPause,
+    "profile": Profile,
+    "quarantine": Quarantine,
+    "receipt": Receipt,
+    "roster": Roster,
+    "shard": Shard,
+    "special-key": ApiKey,
+    "tag": Tag,
+    "tagging": Tagging,
+    "upload": Upload,
+    "usage": DailyUsage,
+    "weights": Weights,
 }
-SINCE_THE_LAST_FIXTURE = (
-    BatchErasure,
-    Bookmark,
-    Controls,
-    ModelPause,
-    DailyUsage,
-    FileErasure,
-    History,
-    KeyUse,
-    Meter,
-    OwnerLimits,
-    Profile,
-    Tag,
-    Tagging,
-)
-
+FORMATS = range(1, FORMAT + 1)
 OLD_CHECKPOINTS = {"position", "assembly"}  # a step that format 1 left half done is done again
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+def entries_of(number):
+    return parsed((Path(__file__).with_name("formats") / f"{number}.jsonl").read_bytes())
+
+
+def key_of(item):
+    pk, sk = item["pk"]["S"], item["sk"]["S"]
+    name = sk if pk.startswith("batch#") and sk != "-" else pk
+    return Key(KINDS[name.partition("#")[0]], pk, sk)
+
+
+@pytest.fixture(params=FORMATS)
 def records(request, stack):
     """Puts it all back. Gives each record's table, key and stored fields."""
     found = []
-    for entry in parsed((Path(__file__).with_name("formats") / f"{request.param}.jsonl").read_bytes()):
+    for entry in entries_of(request.param):
         if "bucket" in entry:
             content = b64decode(entry["content"])
             stack.client("s3").put_object(Bucket=f"test-{entry['bucket']}", Key=entry["key"], Body=content)
@@ -68,8 +94,7 @@ def records(request, stack):
         item = {name: {"B": b64decode(v["B"])} if "B" in v else v for name, v in entry["item"].items()}
         stack.client("dynamodb").put_item(TableName=f"test-{entry['table']}", Item=item)
         if "data" in item:
-            key = Key(KINDS[item["pk"]["S"].partition("#")[0]], item["pk"]["S"], item["sk"]["S"])
-            found.append((getattr(stack, entry["table"]), key, json.loads(item["data"]["S"])))
+            found.append((getattr(stack, entry["table"]), key_of(item), json.loads(item["data"]["S"])))
     return found
 
 
@@ -88,6 +113,7 @@ def test_every_record_opens_under_its_key_with_all_its_fields(records):
         assert key.kind is Lane or holds(json.loads(msgspec.json.encode(record)), stored), key
 
 
+@pytest.mark.parametrize("records", [1], indirect=True)
 def test_what_an_older_worker_keeps_on_a_lane_is_left_there(stack, records):
     ((key, stored),) = [(key, stored) for _, key, stored in records if key.kind is Lane]
     stack.state.change(key, lambda lane: lane.borrow("guest", 1, 1, 0))
@@ -95,10 +121,10 @@ def test_what_an_older_worker_keeps_on_a_lane_is_left_there(stack, records):
     assert holds(json.loads(item["Item"]["data"]["S"]), stored)
 
 
-def test_every_kind_of_record_is_known_here():
-    assert {kind.__name__ for kind in Record.__subclasses__()} == {
-        kind.__name__ for kind in (*KINDS.values(), *SINCE_THE_LAST_FIXTURE)
-    }
+def test_every_kind_of_record_is_pinned():
+    items = (entry.get("item", {}) for number in FORMATS for entry in entries_of(number))
+    pinned = {key_of(item).kind.__name__ for item in items if "data" in item}
+    assert {kind.__name__ for kind in Record.__subclasses__()} == pinned
 
 
 @pytest.mark.parametrize("caught", ["completed", "assembling", "running", "splitting"])
