@@ -5,6 +5,7 @@ import pytest
 from headrace.batches import holds, lifecycle, steering
 from headrace.batches.await_models import await_models
 from headrace.batches.status import status_for
+from headrace.batches.views import views_of
 from headrace.domain.errors import Forbidden
 from headrace.domain.keys import ApiKey
 from headrace.domain.owners import OwnerLimits
@@ -52,6 +53,15 @@ def test_an_owner_whose_limits_cannot_be_read_is_held_and_no_other(rig):
     rig.work(ours)
     assert (rig.view(ours).request_counts.completed, rig.view(theirs).request_counts.completed) == (3, 0)
     assert "cannot be read" in rig.view(theirs).progress.waiting_for
+
+
+def test_a_batch_whose_backlog_cannot_be_read_is_still_listed_and_says_so(rig):
+    batch_ids = rig.upload(CONTENT), rig.upload(CONTENT)
+    for batch_id in batch_ids:
+        rig.start(batch_id)
+    damage(rig.stack, "state", rig.batch(batch_ids[0]).backlogs()[0].key)
+    views = views_of(rig.stack, OPERATOR, map(rig.batch, batch_ids))
+    assert ["Record backlog#chat" in view.progress.waiting_for for view in views] == [True, False]
 
 
 def test_an_owner_cannot_undo_an_operators_pause_even_by_pausing_too(rig):

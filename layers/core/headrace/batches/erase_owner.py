@@ -4,9 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+from headrace.aws.dynamodb import Missing
 from headrace.aws.reads import roster_of
 from headrace.aws.stack import Stack
+from headrace.batches import lifecycle
 from headrace.batches.erase import OUT_OF_REACH, erase_batch, erase_file
 from headrace.domain.batches import Batch, CannotCancel
 from headrace.domain.erasures import BatchErasure, Bookmark, FileErasure
@@ -14,13 +17,21 @@ from headrace.domain.errors import Conflict
 from headrace.domain.files import File, Upload
 from headrace.domain.owners import DEFAULT_OWNER, Owner, OwnerLimits, Roster, check_owner_name
 from headrace.domain.receipts import Receipt
-from headrace.domain.records import Record
+from headrace.domain.records import Key, Record, UnreadableRecord
 from headrace.domain.reports import OwnerErased, Removed
 from headrace.domain.steering import Controls
 from headrace.domain.tags import Tagging
 from headrace.owners.keys import all_keys, revoke_key
 
 PATIENCE_SECONDS = 1800  # a large batch that is cancelled still has its files written
+
+_KINDS: dict[str, type[Record]] = {
+    "batch": Batch,
+    "file": File,
+    "upload": Upload,
+    "receipt": Receipt,
+    "bookmark": Bookmark,
+}
 
 
 def erase_owner(stack: Stack, name: str, input_bucket: str, tell: Callable[[str], None]) -> OwnerErased:
@@ -30,29 +41,27 @@ def erase_owner(stack: Stack, name: str, input_bucket: str, tell: Callable[[str]
         revoke_key(stack, key_id)
     _end_batches(stack, name, tell)
     tell("Looking for all that it has stored")
-    # A scan, unlike the listings, never lags, and finds the records that are in none.
-    kinds: dict[str, type[Record]] = {
-        "batch": Batch,
-        "file": File,
-        "upload": Upload,
-        "receipt": Receipt,
-        "bookmark": Bookmark,
-    }
     kept = ["Its usage totals are kept for 400 days.", *OUT_OF_REACH]
-    found = list(stack.state.scan(kinds, lambda _, why: kept.append(f"This may be the owner's, and is left: {why}")))
+
+    def note(_: Key[Any], error: UnreadableRecord) -> None:
+        kept.append(f"This may be the owner's, and is left: {error}")
+
+    found = list(stack.state.scan(_KINDS, note))  # unlike the listings, it never lags and misses no record
     batches = [each for each in found if isinstance(each, Batch) and each.owner == name]
     files = [each for each in found if isinstance(each, File) and each.owner == name]
     for batch in batches:
         stack.state.create(BatchErasure.of(batch))
-    erasures = [each for each in stack.state.partition(BatchErasure, BatchErasure.PARTITION) if each.owner == name]
+    noted = stack.state.partition(BatchErasure, BatchErasure.PARTITION, note)  # with those of an interrupted run
+    erasures = [each for each in noted if each.owner == name]
     ids, removed = {erasure.id for erasure in erasures}, Removed()
     for each in found:
-        if isinstance(each, Upload) and each.owner == name:
-            removed += _erase_upload(stack, each)
-        elif (isinstance(each, Receipt) and each.batch_id in ids) or (
-            isinstance(each, Bookmark) and each.owner == name
-        ):
-            stack.state.delete(each.key)
+        match each:
+            case Upload() if each.owner == name:
+                removed += _erase_upload(stack, each)
+            case Receipt() if each.batch_id in ids:
+                stack.state.delete(each.key)
+            case Bookmark() if each.owner == name:
+                stack.state.delete(each.key)
     for erasure in erasures:
         removed += erase_batch(stack, erasure, math.inf)[0]
     for file in files:
@@ -73,9 +82,9 @@ def _end_batches(stack: Stack, name: str, tell: Callable[[str], None]) -> None:
     while batch_ids := roster_of(stack, name).batches.keys():
         if fresh := batch_ids - cancelled:
             tell(f"Cancelling its unfinished batches, and waiting for {len(batch_ids)} to end")
-        for batch in stack.state.get_many(map(Batch.at, fresh)):
-            with suppress(CannotCancel):
-                stack.batch_machine.resume(stack.state.change(batch.key, lambda it: it.cancel(stack.now())).token)
+        for batch_id in fresh:
+            with suppress(CannotCancel, Missing):
+                lifecycle.cancel(stack, batch_id)
         cancelled |= fresh
         if stack.now() >= give_up_at:
             raise Conflict(f"Its keys are revoked, but {min(batch_ids)} has not ended yet. Run this again later.")

@@ -16,6 +16,7 @@ from headrace.domain.deployments import Deployment
 from headrace.domain.files import Location
 from headrace.domain.hold_ups import Scene
 from headrace.domain.prices import Price
+from headrace.domain.records import UnreadableRecord
 from headrace.domain.results import Tally
 from headrace.domain.shards import Shard
 from headrace.domain.usage import total_cost
@@ -73,11 +74,23 @@ class Survey:
         self._steering = cache(lambda owner: steering_of(stack, [owner]))
 
     def describe(self, batch: Batch) -> BatchObject:
-        stack, settings = self._stack, self._stack.settings
+        settings = self._stack.settings
         execution = execution_arn(settings.batch_machine_arn, batch.execution_name)
         diagnostics = Diagnostics(execution=execution, log_group=settings.log_group)
         if batch.ended:
             return batch_object(batch, batch.tally, None, diagnostics)
+        try:
+            return self._unfinished(batch, diagnostics)
+        except UnreadableRecord as error:  # which must not keep the other batches from being listed
+            return batch_object(batch, batch.tally, Progress(waiting_for=f"the operator. {error}"), diagnostics)
+
+    def awaits_its_turn(self, work: Work) -> bool:
+        if self._hold(work):
+            return True
+        return not work.is_claimed(self._stack.now()) and self._scene(work.backlog.model).is_at_work
+
+    def _unfinished(self, batch: Batch, diagnostics: Diagnostics) -> BatchObject:
+        stack = self._stack
         work = work_of(stack, stored_backlogs(stack, batch))
         # Its backlogs go when it ends, and the counts must not fall to zero for a reader caught in between.
         if any(not each.backlog.opened for each in work) and (latest := stack.state.need(batch.key)).ended:
@@ -90,11 +103,6 @@ class Survey:
         if not batch.is_settled:
             view.cost = total_cost(map(self._cost, work))
         return view
-
-    def awaits_its_turn(self, work: Work) -> bool:
-        if self._hold(work):
-            return True
-        return not work.is_claimed(self._stack.now()) and self._scene(work.backlog.model).is_at_work
 
     def _progress(self, batch: Batch, work: list[Work]) -> Progress:
         if batch.status == "validating":
