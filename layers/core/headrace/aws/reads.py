@@ -41,7 +41,9 @@ def batches_on(stack: Stack, rosters: Iterable[Roster], unreadable: OnUnreadable
 def work_for(stack: Stack, model_name: str) -> str | None:
     """The unfinished batches that name the model, in words. None if there are none."""
     ids = [batch.id for batch in unfinished_batches(stack) if not batch.ended and model_name in batch.models]
-    return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "") or None
+    if len(ids) > 3:
+        return f"{', '.join(ids[:3])} and {len(ids) - 3} more"
+    return ", ".join(ids) or None
 
 
 def lanes_of(stack: Stack, model: Model) -> list[Lane]:

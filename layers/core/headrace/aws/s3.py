@@ -63,6 +63,10 @@ def _address(location: Location) -> dict[str, Any]:
     return {"Bucket": location.bucket, "Key": location.key, **version}
 
 
+def versions_in(page: Any) -> list[Any]:
+    return [*page.get("Versions", []), *page.get("DeleteMarkers", [])]
+
+
 class Objects:
     def __init__(self, client: "S3Client") -> None:
         self._client = client
@@ -104,8 +108,7 @@ class Objects:
 
     def versions(self, bucket: str, prefix: str) -> Iterator[Version]:
         for page in self._client.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=prefix):
-            entries: list[Any] = [*page.get("Versions", []), *page.get("DeleteMarkers", [])]
-            for each in entries:
+            for each in versions_in(page):
                 location = Location(bucket, each["Key"], each["VersionId"])
                 yield Version(location, each.get("Size", 0), each["LastModified"], each["IsLatest"])
 

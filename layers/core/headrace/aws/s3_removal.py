@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from headrace.aws.clients import Busy
-from headrace.aws.s3 import Gone, Objects
+from headrace.aws.s3 import Gone, Objects, versions_in
 from headrace.domain.files import Location
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Removal:
         """What is under the prefix. Each page is listed from the start, so the caller must delete from it."""
         while True:
             reply = self._client.list_object_versions(Bucket=bucket, Prefix=prefix, MaxKeys=size)
-            found = _listed(reply)
+            found = versions_in(reply)
             if not found:
                 return
             yield [Location(bucket, each["Key"], _version(each)) for each in found]
@@ -54,7 +54,7 @@ class Removal:
         doomed = [
             Location(bucket, each["Key"], _version(each))
             for page in self._client.get_paginator("list_object_versions").paginate(Bucket=bucket)
-            for each in _listed(page)
+            for each in versions_in(page)
             if not each["Key"].startswith(spared)
         ]
         return self.delete(doomed)
@@ -63,7 +63,3 @@ class Removal:
 def _version(listed: Any) -> str | None:
     """A bucket without versioning lists each object as the version "null"."""
     return None if listed["VersionId"] == "null" else str(listed["VersionId"])
-
-
-def _listed(page: Any) -> list[Any]:
-    return [*page.get("Versions", []), *page.get("DeleteMarkers", [])]

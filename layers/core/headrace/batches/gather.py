@@ -96,7 +96,8 @@ def _of_shard(job: Assembling, starts: list[int], name: str) -> Iterator[_Found]
         cut = cut_of(starts, content.cut, number)
         if shard.done >> position & 1:
             size, row = next(rows)
-            yield cut + cuts * (shard.failed >> position & 1), size, (number, row)
+            has_failed = shard.failed >> position & 1
+            yield cut + cuts if has_failed else cut, size, (number, row)
         else:
             text = unsent_result(job.batch, content.cut, number, custom_id)
             yield cut + cuts, len(text), (number, Row.of(text))

@@ -14,6 +14,7 @@ from headrace.managed.resize import resize
 
 
 def tend_managed_model(stack: Stack, deployment: Deployment, batches: list[Batch]) -> None:
+    """`batches` are those that no pause or budget holds."""
     tend_deployment(stack, deployment, batches)
     model = stack.models.usable(deployment.model)
     if model is None or model.deploy is None:
@@ -24,9 +25,8 @@ def tend_managed_model(stack: Stack, deployment: Deployment, batches: list[Batch
     if deployment.state == "ready":
         # An endpoint that was never meant to grow is left as it is, even if it was enlarged by hand.
         if model.deploy.max_instances > 1 or deployment.capacity.asked > 1:
-            resize(
-                stack, deployment, [_demand(work, now) for work in work_of(stack, backlogs)], model.deploy.max_instances
-            )
+            demands = [_demand(work, now) for work in work_of(stack, backlogs)]
+            resize(stack, deployment, demands, model.deploy.max_instances)
     elif (recipe := recipe_of(stack, model)) and deployment.is_hopeless(recipe):
         for backlog in backlogs:
             fail(stack, running[backlog.batch_id], _no_endpoint(deployment))

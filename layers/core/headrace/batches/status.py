@@ -75,14 +75,18 @@ def _replica(stack: Stack, replica: Model, lanes: list[Lane]) -> ReplicaStatus:
     seen = [server.health for server in live or [lane.server(replica.address) for lane in lanes]]
     latest = max(seen, key=lambda health: (health.healthy_at, health.trouble is not None))
     return ReplicaStatus(
-        address=replica.urls[0].partition("?")[0]  # a query string may hold a token
-        if replica.urls
-        else replica.sagemaker_endpoint or endpoint_of(stack, replica.name),
+        address=_address(stack, replica),
         health="down" if latest.trouble else "up" if now - latest.healthy_at < UP_FOR else "unknown",
         calls_in_flight=sum(_calls(lane, replica.address, now) for lane in lanes),
         limit=sum(server.limit for server in live) or None,
         trouble=latest.trouble.message if latest.trouble else None,
     )
+
+
+def _address(stack: Stack, replica: Model) -> str:
+    if replica.urls:
+        return replica.urls[0].partition("?")[0]  # a query string may hold a token
+    return replica.sagemaker_endpoint or endpoint_of(stack, replica.name)
 
 
 def _calls(lane: Lane, address: str, now: float) -> int:

@@ -22,7 +22,12 @@ def run_step(stack: Stack, event: Mapping[str, Any], step: Callable[[Batch], Out
 
 def change_batch(stack: Stack, batch: Batch, transition: Callable[[Batch], object]) -> Batch:
     """Apply a step's transition, unless another execution has taken the batch over."""
-    return stack.state.change(batch.key, lambda latest: latest.run == batch.run and transition(latest))
+
+    def if_still_ours(latest: Batch) -> None:
+        if latest.run == batch.run:
+            transition(latest)
+
+    return stack.state.change(batch.key, if_still_ours)
 
 
 def pass_end(stack: Stack, milliseconds_left: int) -> float:

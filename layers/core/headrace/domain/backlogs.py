@@ -16,7 +16,7 @@ from headrace.domain.shards import Shard, shard_id
 
 RUNNING_PER_OWNER = 4
 RATE_SECONDS = 240
-STALLED_AFTER = 780  # longer than any one request may take
+STALLED_AFTER = 780  # longer than a request may take, unless WorkerTimeoutSeconds is raised
 SAMPLES = 15
 A_FEW_LINES = 8
 
@@ -136,6 +136,7 @@ def running(
         if not is_outranked and (busy[owner] < RUNNING_PER_OWNER or supply[owner] < room):
             ranked.append((busy[owner], backlog))
             lines = backlog.unopened_lines + waiting.get(backlog.batch_id, 0)
-            busy[owner] += lines > 0
-            supply[owner] += lines
+            if lines:
+                busy[owner] += 1
+                supply[owner] += lines
     return [backlog for _, backlog in sorted(ranked, key=lambda pair: pair[0])]

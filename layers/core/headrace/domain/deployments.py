@@ -167,8 +167,9 @@ class Deployment(Record):
 
     def tear_down(self, reason: str, now: float) -> None:
         self.next = None
+        if self.state == "ready":
+            self.run += 1  # its last execution has ended
         if self.state in ("deploying", "ready"):
-            self.run += self.state == "ready"
             self.state, self.removed_because = "removing", reason
             self._begin("remove", now)
 

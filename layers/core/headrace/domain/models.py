@@ -244,8 +244,10 @@ class Model(BaseModel):
 
     def lane_cap(self, lane: int) -> int:
         """This lane's part of `max_concurrency`; none for a lane that a lowered cap has closed."""
+        if lane >= self.lanes:
+            return 0
         each, rest = divmod(self.cap, self.lanes)
-        return each + (lane < rest) if lane < self.lanes else 0
+        return each + 1 if lane < rest else each
 
     @property
     def address(self) -> str:

@@ -65,7 +65,12 @@ def give_up(stack: Stack, deployment: Deployment, cause: str) -> Deployment:
 def change_deployment(stack: Stack, deployment: Deployment, transition: Callable[[Deployment], object]) -> Deployment:
     """Apply a step's transition, unless another execution or another endpoint has come since the step began."""
     began = deployment.run, deployment.generation
-    return stack.state.change(deployment.key, lambda it: (it.run, it.generation) == began and transition(it))
+
+    def if_still_ours(latest: Deployment) -> None:
+        if (latest.run, latest.generation) == began:
+            transition(latest)
+
+    return stack.state.change(deployment.key, if_still_ours)
 
 
 def is_overdue(stack: Stack, deployment: Deployment) -> bool:
