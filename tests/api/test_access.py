@@ -9,6 +9,7 @@ import pytest
 from headrace.api.resolver import ROUTES
 from headrace.batches.notify import announce
 from headrace.batches.split import split
+from headrace.batches.stages import Call
 from headrace.domain.batches import Batch
 from headrace.domain.keys import ApiKey
 from headrace.owners.keys import last_used
@@ -89,7 +90,7 @@ def test_each_kind_of_key_gets_what_the_table_says(stack, clock, client, client_
 def test_an_operator_cannot_read_a_line_through_its_fault(stack, client, operator):
     register(stack)
     file = client.files.create(file=b'{"custom_id": "a", "url": "/secret", "body": {"secret": 1}}', purpose="batch")
-    split(stack, stack.state.need(Batch.at(batch_id := create(client, file.id))), math.inf)
+    split(stack, stack.state.need(Batch.at(batch_id := create(client, file.id))), Call(math.inf))
     assert "secret" in client.batches.retrieve(batch_id).to_json()
     for seen in operator.batches.retrieve(batch_id), operator.batches.list().data[0]:
         assert (seen.errors.data[0].line, "secret" in seen.to_json()) == (1, False)
@@ -114,7 +115,7 @@ def test_a_model_that_an_owner_may_not_use_is_like_one_that_is_not_registered(st
     assert ([model.id for model in client.models.list()], len(operator.models.list().data)) == (["other"], 3)
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("chat")
-    split(stack, stack.state.need(Batch.at(batch_id := create(client, extra_body={"model": "chap"}))), math.inf)
+    split(stack, stack.state.need(Batch.at(batch_id := create(client, extra_body={"model": "chap"}))), Call(math.inf))
     batch = client.batches.retrieve(batch_id)
     assert (batch.errors.data[0].code, "chap" in batch.errors.data[0].message) == ("model_not_found", False)
     assert "not registered" in batch.warnings[0]

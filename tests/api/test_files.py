@@ -69,14 +69,14 @@ def test_content_that_was_removed_from_s3_is_not_found(stack, client):
         client.files.content(file.id)
 
 
-def test_deleting_hides_a_file_and_keeps_its_object(stack, client):
+def test_deleting_hides_a_file_and_removes_its_object(stack, client):
     file = put(client)
     assert client.files.delete(file.id).deleted
     for attempt in (client.files.retrieve, client.files.content, client.files.delete):
         with pytest.raises(openai.NotFoundError):
             attempt(file.id)
     assert client.files.list().data == []
-    assert stack.objects.read(Location("test-data", f"files/{file.id}")) == b"{}"
+    assert stack.objects.head(Location("test-data", f"files/{file.id}")) is None
 
 
 @pytest.mark.parametrize(("asked", "kept"), [(None, 30 * DAY), (3600, 3600), (10**30, 30 * DAY)])
@@ -106,12 +106,12 @@ def test_a_client_can_delete_as_it_pages(client):
     assert {client.files.delete(file.id).id for file in client.files.list(limit=2)} == made
 
 
-def test_a_run_of_deleted_files_gives_neither_an_empty_page_nor_a_false_has_more(client, clock):
+def test_a_run_of_deleted_files_gives_neither_an_empty_page_nor_a_false_has_more(stack, client, clock):
     made = []
     for _ in range(50):
         clock.advance(1)
         made.append(put(client).id)
     for file_id in made[:24] + made[25:]:
-        client.files.delete(file_id)
+        stack.state.change(File.at(file_id), File.delete)
     page = client.files.list(limit=1)
     assert ([file.id for file in page.data], page.has_more) == ([made[24]], False)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode, checks
 
 from headrace.api.resolver import openapi_json
+from headrace.batches.notify import announce
+from headrace.domain.batches import Batch
 from tests.api.batches import create, expire, start, upload
 
 PUBLISHED = Path(__file__).parents[2] / "docs" / "openapi.json"
@@ -33,6 +35,7 @@ def test_generated_requests_get_replies_that_the_document_allows(stack, gateway,
     file_id = upload(client)
     start(stack, batch_id := create(client, file_id), {0: b"{}"})
     expire(stack, batch_id)
+    announce(stack, stack.state.need(Batch.at(batch_id)))  # or each delete would wait for that
     upload_id = client.uploads.create(bytes=0, filename="a", mime_type="a/b", purpose="batch").id
     real = {"file_id": file_id, "input_file_id": file_id, "batch_id": batch_id, "upload_id": upload_id, "model": "chat"}
     real["completion_window"] = "24h"

@@ -48,7 +48,7 @@ def check_saved(folder, total, failed):
 
 
 def test_failed_lines_are_explained_retried_and_merged(stack, server, tmp_path):
-    server.script("long", Respond(400, {"error": {"message": "[red]Too long\x1b[2J"}}), times=2)
+    server.script("long", Respond(400, {"error": {"message": "[red]Too long\x1b[2J"}}))
     prompts = ["a", "long 1", "b" * 5_000_000, "long 2", "c"]  # more than Lambda would take
     file, out = write_input(tmp_path / "in.jsonl", register(stack, server, tmp_path), prompts), tmp_path / "out"
     batch = stack.cli("run", file, "-o", out, "--metadata", "team=a=b", "--completion-window", "2h", status=3)
@@ -59,6 +59,7 @@ def test_failed_lines_are_explained_retried_and_merged(stack, server, tmp_path):
     assert r"2      HTTP 400  r1      [red]Too long\x1b[2J" in shown
     assert all(place in shown for place in batch["diagnostics"].values())
 
+    server.clear_script()
     retry = stack.cli("batches", "retry", batch["id"])
     assert stack.cli("batches", "watch", retry["id"])["request_counts"]["completed"] == 2
     assert stack.cli("batches", "results", batch["id"], "-o", out)["retries"] == [retry["id"]]

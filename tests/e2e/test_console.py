@@ -63,7 +63,7 @@ def test_a_dropped_file_is_followed_to_its_answers(stack, browser, key):
 
     with signed_in(browser, stack, key, **PHONE) as page:
         for place in "batches", "new", "models", "usage", address.partition("/console/")[2]:
-            page.goto(f"{stack.info['console_url']}/{place}")
+            assert page.goto(f"{stack.info['console_url']}/{place}").ok
             assert_accessible(page)
         page.get_by_role("link", name="Delete").click()
         page.get_by_role("button", name="Delete the batch").click()

@@ -102,7 +102,8 @@ def test_the_operators_policy_allows_the_operators_commands_and_no_reading_of_fi
         stack = operator.open_stack()
         staging.stage(stack, "org/model")
         for command in (
-            *(f"models {verb}" for verb in (f"apply {tmp_path}/models.yaml", "list", "check chat", "remove chat")),
+            *(f"models {verb}" for verb in (f"apply {tmp_path}/models.yaml", "list", "check chat")),
+            *("models profile chat --concurrency 1", "models remove chat"),
             *("keys create --owner ann", "keys list"),
             *("owners set ann --requests-per-minute 5", "owners erase ann --yes"),
         ):
@@ -156,48 +157,48 @@ def test_a_wrong_option_is_explained(local: Local, tmp_path: Path, option: str, 
     assert "Traceback" not in done.stderr
 
 
+# These come last, since they restart the module's stack. A stack of their own would take twice as long.
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
-def test_it_leaves_no_process_and_carries_on_where_it_stopped(tmp_path: Path, how: signal.Signals) -> None:
-    with Local(tmp_path) as local:
-        before = local.info
-        file = local.client.files.create(file=("in.jsonl", b"{}\n"), purpose="batch")
-        assert local.stop(how) == []
-        assert not (tmp_path / "emulator" / "tmp").exists()
-        local.start()
-        assert local.info == before
-        assert local.client.files.content(file.id).content == b"{}\n"
+def test_it_leaves_no_process_and_carries_on_where_it_stopped(local: Local, how: signal.Signals) -> None:
+    before = local.info
+    file = local.client.files.create(file=("in.jsonl", b"{}\n"), purpose="batch")
+    assert local.stop(how) == []
+    assert not (local.state / "emulator" / "tmp").exists()
+    local.start()
+    assert local.info == before
+    assert local.client.files.content(file.id).content == b"{}\n"
+
+
+def test_it_carries_on_with_other_parameters_and_another_port(local: Local) -> None:
+    before = local.info
+    local.stop()
     assert local.process.returncode == 0
+    local.parameters = {"RetentionDays": 9, "WorkerTimeoutSeconds": 1800, "ApiRequestsPerSecond": 100}
+    with socket.create_server(("127.0.0.1", urlsplit(before["base_url"]).port or 0)):
+        local.start()
+    assert local.info["base_url"] != before["base_url"]
+    assert local.info["api_key"] == before["api_key"]
+    assert variables(local)["RETENTION_DAYS"] == "9"
+    local.boto3("s3").put_object(Bucket=local.info["input_bucket"], Key="empty.jsonl", Body=b"")
+    soon(lambda: local.client.batches.list().data)
 
 
-def test_it_carries_on_with_other_parameters_and_another_port(tmp_path: Path) -> None:
-    with Local(tmp_path) as local:
-        before = local.info
-        local.stop()
-        local.parameters = {"RetentionDays": 9, "WorkerTimeoutSeconds": 1800, "ApiRequestsPerSecond": 100}
-        with socket.create_server(("127.0.0.1", urlsplit(before["base_url"]).port or 0)):
-            local.start()
-        assert local.info["base_url"] != before["base_url"]
-        assert local.info["api_key"] == before["api_key"]
-        assert variables(local)["RETENTION_DAYS"] == "9"
-        local.boto3("s3").put_object(Bucket=local.info["input_bucket"], Key="empty.jsonl", Body=b"")
-        soon(lambda: local.client.batches.list().data)
-
-
-def test_a_dead_emulator_ends_serve_and_its_functions_and_loses_no_change_to_the_registry(tmp_path, capfd):
-    with Local(tmp_path) as local:
-        revoked = local.cli("keys", "create", "--owner", "ann")
-        local.restart()
-        local.boto3("secretsmanager").create_secret(Name="kept", SecretString="made-up")
-        local.cli("keys", "revoke", revoked["id"])
-        local.client.files.create(file=("in.jsonl", b"{}\n"), purpose="batch")
-        emulator, *functions = local.children()
-        emulator.kill()
-        assert local.process.wait(30) == 1
-        soon(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in functions))
-        assert "crashed" not in capfd.readouterr().err
-        local.restart()
-        assert "Batches, files and usage are as they were at" in capfd.readouterr().err
-        assert local.client.files.list().data == []
-        assert local.boto3("secretsmanager").get_secret_value(SecretId="kept")["SecretString"] == "made-up"
-        with pytest.raises(AuthenticationError):
-            local.openai(revoked["key"]).batches.list()
+def test_a_dead_emulator_ends_serve_and_its_functions_and_loses_no_change_to_the_registry(local, capfd):
+    revoked = local.cli("keys", "create", "--owner", "ann")
+    local.restart()
+    local.boto3("secretsmanager").create_secret(Name="kept", SecretString="made-up")
+    local.cli("keys", "revoke", revoked["id"])
+    lost = local.client.files.create(file=("in.jsonl", b"{}\n"), purpose="batch")
+    emulator, *functions = local.children()
+    emulator.kill()
+    assert local.process.wait(30) == 1
+    soon(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in functions))
+    assert "crashed" not in capfd.readouterr().err
+    local.restart()
+    assert "Batches, files and usage are as they were at" in capfd.readouterr().err
+    assert lost.id not in [file.id for file in local.client.files.list()]
+    assert local.boto3("secretsmanager").get_secret_value(SecretId="kept")["SecretString"] == "made-up"
+    with pytest.raises(AuthenticationError):
+        local.openai(revoked["key"]).batches.list()
