@@ -28,7 +28,7 @@ from headrace.domain.outcomes import DONE, Outcome
 from headrace.domain.replies import Example
 from headrace.models.connect import NoRoom, borrowed
 from headrace.settings import Settings
-from headrace.worker.invocation import hold_a_lane
+from headrace.worker.invocation import Invocation, hold_a_lane
 from headrace.worker.policy.timetable import Timetable
 from tests.simulation.cloud import Cloud
 from tests.simulation.engine import Engine
@@ -140,7 +140,7 @@ class World:
         timetable = Timetable(self.loop.now(), self.worker_seconds)
         with suppress(TimeoutError):
             async with asyncio.timeout(self.worker_seconds):
-                await hold_a_lane(self.stack, model, self._connect, timetable, self.memory, self.random)
+                await hold_a_lane(Invocation(self.stack, model, self._connect, timetable, self.memory, self.random))
 
     def _connect(self, model):
         return [self.engines[int(url.rpartition("/")[2])] for url in model.urls]

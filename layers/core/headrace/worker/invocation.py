@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from random import Random
 
@@ -29,62 +30,63 @@ from headrace.worker.lane_lease import QUICKEST, TICK, LaneLease, take_lane
 from headrace.worker.meter import Meter
 from headrace.worker.policy.holdings import Holdings
 from headrace.worker.policy.timetable import Timetable
+from headrace.worker.runtime import Runtime
 from headrace.worker.sender import Sender, Target
 from headrace.worker.steering_watch import SteeringWatch
-from headrace.worker.wakeup import Wakeups
 
 REFRESH_SECONDS = 20  # the registry, and the metrics
 LINGER = LEASE + RENEW_AFTER  # long enough to pick up the lines of a worker that has just died
 
-Connect = Callable[[Model], list[Backend]]
+
+@dataclass(frozen=True)
+class Invocation:
+    stack: Stack
+    model_name: str
+    connect: Callable[[Model], list[Backend]]
+    timetable: Timetable
+    memory: int
+    random: Random
+
+    def find_target(self) -> Target | None:
+        if model := self.stack.models.usable(self.model_name):
+            return Target(model, self.connect(model), min(model.timeout, self.timetable.longest_request))
+        return None
 
 
 async def work(stack: Stack, model_name: str, seconds: float, memory: int) -> None:
     timetable = Timetable(stack.now(), seconds)
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(24))
     async with open_session() as session:
-        await hold_a_lane(stack, model_name, partial(backends_for, stack, session), timetable, memory, Random())
+        connect = partial(backends_for, stack, session)
+        await hold_a_lane(Invocation(stack, model_name, connect, timetable, memory, Random()))
 
 
-async def hold_a_lane(
-    stack: Stack, model_name: str, connect: Connect, timetable: Timetable, memory: int, random: Random
-) -> None:
-    def find_target() -> Target | None:
-        model = stack.models.usable(model_name)
-        return Target(model, connect(model), min(model.timeout, timetable.longest_request)) if model else None
-
-    if not await asyncio.to_thread(sendable_backlogs, stack, model_name):
+async def hold_a_lane(invocation: Invocation) -> None:
+    stack = invocation.stack
+    if not await asyncio.to_thread(sendable_backlogs, stack, invocation.model_name):
         return
-    target = await asyncio.to_thread(find_target)
-    lane = await asyncio.to_thread(take_lane, stack, target.model, f"{random.getrandbits(48):012x}") if target else None
-    if not (target and lane):
+    if not (target := await asyncio.to_thread(invocation.find_target)):
+        return
+    name = f"{invocation.random.getrandbits(48):012x}"
+    if not (lane := await asyncio.to_thread(take_lane, stack, target.model, name)):
         return
     logger.info("Lane taken", lane=lane.number, worker=lane.holder)
     async with asyncio.TaskGroup() as tasks:
-        worker = Worker(stack, lane, target, find_target, timetable, Holdings(memory), tasks, random)
+        worker = Worker(invocation, lane, target, tasks)
         await worker.run()
     await worker.leave()
 
 
 class Worker:
-    def __init__(
-        self,
-        stack: Stack,
-        lane: Lane,
-        target: Target,
-        find: Callable[[], Target | None],
-        timetable: Timetable,
-        holdings: Holdings,
-        tasks: asyncio.TaskGroup,
-        random: Random,
-    ) -> None:
-        self._stack, self._now, self._find, self._timetable, self._tasks = stack, stack.now, find, timetable, tasks
-        self._holdings, self._wakeups, self._meter = holdings, Wakeups(), Meter(lane.model)
-        self._sender = Sender(
-            target, lane, holdings, self._wakeups, tasks=tasks, clock=stack.now, random=random, meter=self._meter
-        )
-        self._lease = LaneLease(stack, lane, self._sender, timetable)
-        self._buffer = ClaimBuffer(stack, self._lease.worker, holdings, self._sender, self._meter)
+    def __init__(self, invocation: Invocation, lane: Lane, target: Target, tasks: asyncio.TaskGroup) -> None:
+        stack = invocation.stack
+        runtime = Runtime(tasks, stack.now, invocation.random, Meter(lane.model))
+        self._stack, self._now, self._tasks = stack, stack.now, tasks
+        self._find_target, self._timetable = invocation.find_target, invocation.timetable
+        self._holdings, self._wakeups, self._meter = Holdings(invocation.memory), runtime.wakeups, runtime.meter
+        self._sender = Sender(target, lane, self._holdings, runtime)
+        self._lease = LaneLease(stack, lane, self._sender, self._timetable)
+        self._buffer = ClaimBuffer(stack, self._lease.worker, self._holdings, self._sender, self._meter)
         self._claiming = self._work_remains = True
         self._steering = SteeringWatch(stack)
         self._refreshed_at = self._now()
@@ -162,7 +164,7 @@ class Worker:
             self._refreshed_at = self._now()
             self._meter.report()
             with suppress(*AWS_ERRORS):  # the settings in hand will do until the next time
-                if target := await asyncio.to_thread(self._find):
+                if target := await asyncio.to_thread(self._find_target):
                     self._sender.retarget(target)
                 await asyncio.to_thread(wake_for_spare_shards, self._stack, self._sender.target.model)
 

@@ -1,10 +1,8 @@
 """The request loop: it deals lines to a lane's servers. It touches no AWS service, so AWS cannot stall it."""
 
-import asyncio
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from random import Random
 
 from headrace.backends.protocol import Backend
 from headrace.domain.backlogs import Backlog
@@ -15,14 +13,13 @@ from headrace.domain.results import Result
 from headrace.domain.servers import Endings, ServerState
 from headrace.domain.steering import Steering
 from headrace.worker.large_replies import LargeReplies
-from headrace.worker.meter import Meter
 from headrace.worker.policy.holdings import Holdings
 from headrace.worker.policy.jobs import Job
 from headrace.worker.policy.retries import Outcome
 from headrace.worker.policy.scheduler import Scheduler
 from headrace.worker.policy.trials import Company, overdue_at
-from headrace.worker.server import Replica, Server, Surroundings
-from headrace.worker.wakeup import Wakeups
+from headrace.worker.runtime import Runtime
+from headrace.worker.server import Replica, Server
 
 LOOK_AT_SUSPECTS = 0.25
 WAIT_FOR_A_CRASHED_SERVER = 60.0  # before suspects go to another, which they may bring down too
@@ -47,26 +44,13 @@ class Permit:
 
 
 class Sender:
-    def __init__(
-        self,
-        target: Target,
-        lane: Lane,
-        holdings: Holdings,
-        wakeups: Wakeups,
-        *,
-        tasks: asyncio.TaskGroup,
-        clock: Callable[[], float],
-        random: Random,
-        meter: Meter,
-    ) -> None:
-        self._target, self._lane, self._holdings, self._wakeups = target, lane.number, holdings, wakeups
+    def __init__(self, target: Target, lane: Lane, holdings: Holdings, runtime: Runtime) -> None:
+        self._target, self._lane, self._holdings = target, lane.number, holdings
+        self._runtime, self._now, self._wakeups = runtime, runtime.now, runtime.wakeups
         self._large_replies = LargeReplies(holdings.is_backed_up)
-        self._around = Surroundings(
-            tasks, clock, random, meter, wakeups.sending, self._large_replies.turn, self._settle
-        )
-        self._scheduler, self._permit = Scheduler(lane.number, random), Permit()
+        self._scheduler, self._permit = Scheduler(lane.number, runtime.random), Permit()
         self._servers = {
-            replica.model.address: Server(replica, lane.server(replica.model.address), self._around)
+            replica.model.address: self._new_server(replica, lane.server(replica.model.address))
             for replica in self._replicas()
         }
         self._removed: list[Server] = []  # from the model; their calls may finish
@@ -99,7 +83,7 @@ class Sender:
     @property
     def appetite(self) -> int:
         """How many calls it would keep in flight, if it had the lines."""
-        now, cap = self._around.now(), self._target.model.lane_cap(self._lane)
+        now, cap = self._now(), self._target.model.lane_cap(self._lane)
         return min(sum(server.limit(now) for server in self._servers.values()), cap)
 
     @property
@@ -111,7 +95,7 @@ class Sender:
         return self._wants_to_be_alone or any(server.has_a_lone_call for server in self._servers.values())
 
     def states(self) -> dict[str, ServerState]:
-        return {address: server.state(self._around.now()) for address, server in self._servers.items()}
+        return {address: server.state(self._now()) for address, server in self._servers.items()}
 
     def strain(self) -> Strain:
         is_dry = not any(self._scheduler.fresh_lines().values())
@@ -128,11 +112,11 @@ class Sender:
 
     def learn(self, address: str, endings: Endings) -> None:
         if server := self._servers.get(address):
-            server.learn(endings, self._around.now())
+            server.learn(endings, self._now())
 
     def hungry(self) -> set[str]:
         """The batches for which to claim more lines."""
-        self._hungry = self._scheduler.hungry(self.appetite // 2, self._around.now())
+        self._hungry = self._scheduler.hungry(self.appetite // 2, self._now())
         return self._hungry
 
     def fresh_lines(self) -> dict[str, int]:
@@ -158,7 +142,7 @@ class Sender:
         """A new replica gets no line before a check, as some servers answer to any name."""
         self._target, before, self._servers = target, self._servers, {}
         for replica in self._replicas():
-            server = before.pop(replica.model.address, None) or Server(replica, ServerState(), self._around)
+            server = before.pop(replica.model.address, None) or self._new_server(replica, ServerState())
             server.configure(replica)
             self._servers[server.address] = server
         for address in before:
@@ -173,7 +157,7 @@ class Sender:
         self._wakeups.sending.set()
 
     def steer(self, steering: Steering, lanes: int) -> None:
-        self._scheduler.steer(steering, lanes, self.round_trip, self._around.now())
+        self._scheduler.steer(steering, lanes, self.round_trip, self._now())
 
     def queue(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
@@ -194,7 +178,7 @@ class Sender:
     async def run(self) -> None:
         try:
             while True:
-                now = self._around.now()
+                now = self._now()
                 if now < self._permit.until:
                     wake_at = min(self._tend(now), self._fill(now), self._permit.until)
                 else:  # a renewal may hang, and the cap must hold without it
@@ -209,6 +193,9 @@ class Sender:
         model, backends, timeout = self._target.model, self._target.backends, self._target.timeout
         cap = model.lane_cap(self._lane)
         return [Replica(each, backend, timeout, cap) for each, backend in zip(model.replicas, backends, strict=True)]
+
+    def _new_server(self, replica: Replica, state: ServerState) -> Server:
+        return Server(replica, state, self._runtime, self._large_replies.turn, self._settle)
 
     def _everyone(self) -> list[Server]:
         return [*self._servers.values(), *self._removed]
@@ -289,5 +276,5 @@ class Sender:
         self._scheduler.back(job)
         if isinstance(outcome, Result):
             job.finish(outcome)
-        elif not self._scheduler.add(job, None if outcome.after is None else self._around.now() + outcome.after):
+        elif not self._scheduler.add(job, None if outcome.after is None else self._now() + outcome.after):
             job.give_back()

@@ -8,7 +8,6 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from random import Random
 
 from headrace.backends.check import check
 from headrace.backends.protocol import Backend, Turn
@@ -21,7 +20,6 @@ from headrace.domain.replies import Example, NoReply, Trouble
 from headrace.domain.servers import Endings, Health, ServerState
 from headrace.models.connect import CHECK_SECONDS
 from headrace.telemetry import logger
-from headrace.worker.meter import Meter
 from headrace.worker.policy import retries
 from headrace.worker.policy.failures import Failure, Kind
 from headrace.worker.policy.jobs import Job
@@ -30,12 +28,14 @@ from headrace.worker.policy.names import Names
 from headrace.worker.policy.outages import LONGEST_RETRY_AFTER, OutageDetector, Verdict
 from headrace.worker.policy.silence import Silence
 from headrace.worker.policy.trials import Company, Trials
-from headrace.worker.wakeup import Wakeup
+from headrace.worker.runtime import Runtime
 
 CHECKS = 3  # one bad replica behind a load balancer is no outage
 GONE = ("connection", "server")  # the troubles of a server that has stopped
 WATCH_EVERY = 1.0
 FAILING_RUN, PROBATION_EVERY = 8, 2.0
+
+Settle = Callable[[Job, retries.Outcome], None]
 
 
 @dataclass(frozen=True)
@@ -46,24 +46,12 @@ class Replica:
     cap: int  # the lane's, for all its servers together
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    """What all the servers of a lane have in common."""
-
-    tasks: asyncio.TaskGroup
-    now: Callable[[], float]
-    random: Random
-    meter: Meter
-    wakeup: Wakeup
-    large_reply_turn: Turn
-    settle: Callable[[Job, retries.Outcome], None]
-
-
 class Server:
-    def __init__(self, replica: Replica, state: ServerState, around: Surroundings) -> None:
-        now, health = around.now(), state.health
+    def __init__(self, replica: Replica, state: ServerState, runtime: Runtime, turn: Turn, settle: Settle) -> None:
+        """A large reply is read only in its `turn`. Each line that was sent comes back through `settle`."""
+        now, health = runtime.now(), state.health
         self.address = replica.model.address
-        self._replica, self._around = replica, around
+        self._replica, self._runtime, self._turn, self._hand_back = replica, runtime, turn, settle
         self._names = Names(replica.model, health.names)
         self._detector = OutageDetector(health, now)
         self._limit = Limit(replica.model, replica.cap, state.pushback, state.search, now)
@@ -154,7 +142,7 @@ class Server:
         if self._trials.is_watching(suspect, now) and not self._in_lane and now >= self._watched_at + WATCH_EVERY:
             self._watched_at = now
             self._detector.ask_for_check()  # or it could go down and come back unseen
-            self._around.wakeup.set()
+            self._runtime.wakeups.sending.set()
         out = self.suspects_out()
         return self._trials.company(suspect, out=out, waiting=waiting, round_trip=self.round_trip, now=now)
 
@@ -172,9 +160,9 @@ class Server:
         self._sent_at = now
         self._trials.sent(job, now)
         self._alone = job if alone else None
-        job.sent_at, job.request_id = now, f"req_{self._around.random.getrandbits(96):024x}"
+        job.sent_at, job.request_id = now, f"req_{self._runtime.random.getrandbits(96):024x}"
         job.crowd = self._limit.crowd(len(self._calls) + 1)
-        self._calls[job] = self._around.tasks.create_task(self._call(job))
+        self._calls[job] = self._runtime.tasks.create_task(self._call(job))
 
     def tend(self, now: float, *, has_slot: bool, fair_share: int, example: Callable[[], Job | None]) -> float:
         """Start the check or the reading of gauges that is due. Returns when the next one is."""
@@ -184,11 +172,11 @@ class Server:
             doubts = detector.doubts
             if job := doubts[0].job if doubts else next(iter(self._calls), None) or example():
                 detector.check_begins(now)
-                self._check = self._around.tasks.create_task(self._run_check(job.example, fair_share))
+                self._check = self._runtime.tasks.create_task(self._run_check(job.example, fair_share))
         due = [detector.check_due_at()]
         if self._calls:
             if not self._reading and self._limit.reading_due_at() <= now:
-                self._reading = self._around.tasks.create_task(self._read_gauges())
+                self._reading = self._runtime.tasks.create_task(self._read_gauges())
             due += self._limit.reading_due_at(), self._silence.check_at, self._silence.lost_at
         return min((at for at in due if at > now), default=math.inf)
 
@@ -215,12 +203,10 @@ class Server:
     async def _call(self, job: Job) -> None:
         replica, endpoint = self._replica, job.holding.backlog.endpoint
         body = outgoing(job.body, endpoint, replica.model)
-        reply = await replica.backend.send(
-            endpoint, body, job.request_id, replica.timeout, self._around.large_reply_turn
-        )
+        reply = await replica.backend.send(endpoint, body, job.request_id, replica.timeout, self._turn)
         if job not in self._calls:
             return
-        now, found = self._around.now(), self._names.judge(endpoint, reply)
+        now, found = self._runtime.now(), self._names.judge(endpoint, reply)
         if isinstance(found, Answer):
             self._silence.heard(job, now)
             self._end(job)
@@ -248,7 +234,7 @@ class Server:
         self._settle(job, results.answered(job.id, job.custom_id, job.request_id, answer))
 
     def _failed(self, job: Job, failure: Failure, now: float) -> None:
-        self._around.meter.error(failure.kind)
+        self._runtime.meter.error(failure.kind)
         if isinstance(failure.reply, NoReply) and failure.reply.cause == "too_large":
             self._settle(job, results.too_large(job.id, job.custom_id))
         elif failure.kind is Kind.OVERLOAD and self._limit.explains_refusal(len(self._calls), now):
@@ -286,14 +272,14 @@ class Server:
     async def _read_gauges(self) -> None:
         calls, load = len(self._calls), await self._replica.backend.load()
         self._reading = None
-        self._limit.gauged(load, min(calls, len(self._calls)), self._around.now())
-        self._around.wakeup.set()
+        self._limit.gauged(load, min(calls, len(self._calls)), self._runtime.now())
+        self._runtime.wakeups.sending.set()
 
     async def _run_check(self, like: Example, fair_share: int) -> None:
-        detector, began = self._detector, self._around.now()
+        detector, began = self._detector, self._runtime.now()
         timeouts = sum(doubt.failure.kind is Kind.TIMEOUT and doubt.job.is_fresh for doubt in detector.doubts)
         trouble = await self._ask(like)
-        now, was_down, self._check = self._around.now(), detector.trouble is not None, None
+        now, was_down, self._check = self._runtime.now(), detector.trouble is not None, None
         are_overdue = now >= self._silence.overdue_at(self._calls)
         if trouble and trouble.cause == "timeout" and self._calls and not (are_overdue or detector.doubts):
             detector.check_abandoned()  # it may stand in a queue, behind long answers
@@ -339,17 +325,19 @@ class Server:
             if verdict is Verdict.SERVER_FULL:
                 self._limit.refused(len(self._calls), now)
             self._sentence(doubt.job, doubt.failure, verdict, now)
-        self._around.wakeup.set()
+        self._runtime.wakeups.sending.set()
 
     def _sentence(self, job: Job, failure: Failure, verdict: Verdict, now: float) -> None:
         if verdict in (Verdict.STRIKE, Verdict.LONE_STRIKE):
-            self._around.meter.error("crash")
+            self._runtime.meter.error("crash")
         elif verdict in (Verdict.ITS_OWN, Verdict.UNCLEAR):
             job.failed_on = self.address
             self._failed_in_a_row += job.is_fresh
-        self._settle(job, retries.after_verdict(job, failure, verdict, self._trials.convicts, now, self._around.random))
+        self._settle(
+            job, retries.after_verdict(job, failure, verdict, self._trials.convicts, now, self._runtime.random)
+        )
 
     def _settle(self, job: Job, outcome: retries.Outcome) -> None:
         if job is self._alone:
             self._alone = None
-        self._around.settle(job, outcome)
+        self._hand_back(job, outcome)
