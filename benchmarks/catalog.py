@@ -1,6 +1,6 @@
 """Every benchmark, by name."""
 
-from benchmarks import cost, files, gpu, llama, real, slots, tables, teams, throughput
+from benchmarks import cost, files, gpu, llama, planning, real, slots, tables, teams, throughput
 
 DEFAULT = {
     "gpu": gpu.gpu,
@@ -14,6 +14,7 @@ DEFAULT = {
     "cost": cost.cost,
 }
 EXTRA = {
+    "planning": planning.planning,
     "million": throughput.million,
     "tables": tables.tables,
     "real": real.real,

@@ -59,7 +59,7 @@ def cost(scale: float) -> Report:
     running, times = computing + running, 10**6 / work.lines
     total, month = (times * sum(dollars for _, _, dollars in items) for items in (running, storing))
     rows = [
-        Row("AWS cost per million requests", f"${total:.2f}", must="$2.50", aim="$1", met=total <= 2.5),
+        Row("AWS cost per million requests", f"${total:.2f}", must="$2", aim="$1", met=total <= 2),
         Row("… and keeping them for a month", f"${month:.2f}"),
     ]
     bill = [[what, f"{count * times:,.0f}", f"{dollars * times:.3f}"] for what, count, dollars in running + storing]

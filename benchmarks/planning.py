@@ -31,7 +31,15 @@ BATCH = "batch_0"
 FLUSH_LINES = 50  # a lane of 250 calls of 5 s each
 MAX_PEAK_MB, MAX_GROWTH = 512, 12
 
-Figures = dict[str, float]
+# For the estimate of AWS's time.
+LARGEST_BATCH = 20_000_000
+MOST_MINUTES = {7: 15, 40: 5}  # by ParallelFunctions: its default, and its maximum
+SLOWER_CORE, MB_A_SECOND, S3_SECONDS, DYNAMODB_SECONDS, CALLS_AT_ONCE = 2, 75, 0.025, 0.005, 3
+
+BRANCHES, ALONE = "in branches", "between them"
+
+Spent = dict[str, float]
+Figures = dict[str, Any]  # the peak, and what was spent in branches and between them
 
 
 def planning(scale: float) -> Report:
@@ -39,7 +47,7 @@ def planning(scale: float) -> Report:
     small, large = _measure(lines // 10), _measure(lines)
     rows = []
     for step, figures in large.items():
-        growth = figures["seconds"] / small[step]["seconds"]
+        growth = _cpu_seconds(figures) / _cpu_seconds(small[step])
         rows.append(
             Row(
                 f"{step} {lines:,} lines: memory; CPU over a tenth's",
@@ -48,10 +56,36 @@ def planning(scale: float) -> Report:
                 met=figures["peak_mb"] < MAX_PEAK_MB and growth <= MAX_GROWTH,
             )
         )
-    columns = {"CPU seconds": "seconds", "S3 MB": "megabytes", "S3 reads": "reads", "S3 writes": "writes"}
-    columns["DynamoDB calls"] = "dynamodb"
-    cells = [[step, *(f"{figures[name]:,.0f}" for name in columns.values())] for step, figures in large.items()]
+        minutes = {functions: _minutes_on_aws(figures, lines, functions) for functions in MOST_MINUTES}
+        rows.append(
+            Row(
+                f"… {LARGEST_BATCH:,} lines on AWS, on paper: on {' and on '.join(map(str, minutes))} functions",
+                " and ".join(f"{each:.1f}" for each in minutes.values()) + " minutes",
+                must=" and ".join(map(str, MOST_MINUTES.values())),
+                met=all(minutes[functions] < most for functions, most in MOST_MINUTES.items()),
+            )
+        )
+    columns = {"CPU seconds": "seconds", "S3 MB": "megabytes", "S3 calls": "s3", "DynamoDB calls": "dynamodb"}
+    cells = [
+        [f"{step}, {where}", *(f"{figures[where][name]:,.0f}" for name in columns.values())]
+        for step, figures in large.items()
+        for where in (BRANCHES, ALONE)
+    ]
     return Report(rows, {"small": small, "large": large}, markdown([f"{lines:,} lines", *columns], cells))
+
+
+def _cpu_seconds(figures: Figures) -> float:
+    return float(figures[BRANCHES]["seconds"] + figures[ALONE]["seconds"])
+
+
+def _minutes_on_aws(figures: Figures, lines: int, functions: int) -> float:
+    """As if a function did nothing else while it waited for AWS."""
+
+    def seconds(spent: Spent) -> float:
+        calls = (spent["s3"] * S3_SECONDS + spent["dynamodb"] * DYNAMODB_SECONDS) / CALLS_AT_ONCE
+        return spent["seconds"] * SLOWER_CORE + spent["megabytes"] / MB_A_SECOND + calls
+
+    return (seconds(figures[BRANCHES]) / functions + seconds(figures[ALONE])) * LARGEST_BATCH / lines / 60
 
 
 def _measure(lines: int) -> dict[str, Figures]:
@@ -81,20 +115,28 @@ def _run(folder: Path, step: Callable[..., Any]) -> Figures:
     """As the state machine runs it, but one branch after the other."""
     disk = OnDisk(folder)
 
-    def call(**options: Any) -> Any:
-        return step(disk.stack, disk.stack.state.need(Batch.at(BATCH)), Call(math.inf, **options))
+    totals = {where: dict.fromkeys(_spent(disk), 0.0) for where in (BRANCHES, ALONE)}
 
-    began = time.process_time()
-    while (outcome := call(may_branch=True)).again:
+    def call(where: str, **options: Any) -> Any:
+        before = _spent(disk)
+        outcome = step(disk.stack, disk.stack.state.need(Batch.at(BATCH)), Call(math.inf, **options))
+        for name, now in _spent(disk).items():
+            totals[where][name] += now - before[name]
+        return outcome
+
+    while (outcome := call(ALONE, may_branch=True)).again:
         for branch in outcome.branches:
-            call(branch=branch)
+            call(BRANCHES, branch=branch)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"peak_mb": peak / 1e6, **totals}
+
+
+def _spent(disk: OnDisk) -> Spent:
     calls = disk.calls
     return {
-        "seconds": time.process_time() - began - disk.seconds,
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
+        "seconds": time.process_time() - disk.seconds,
         "megabytes": calls["bytes"] / 1e6,
-        "reads": calls["GetObject"],
-        "writes": calls["PutObject"] + calls["UploadPart"],
+        "s3": calls["GetObject"] + calls["PutObject"] + calls["UploadPart"],
         "dynamodb": sum(calls[name] for name in ("GetItem", "BatchGetItem", "PutItem", "Query")),
     }
 

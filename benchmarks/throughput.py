@@ -1,6 +1,7 @@
 """How fast lines pass when the endpoint takes no time, and how time and memory grow with a file."""
 
 from dataclasses import asdict
+from statistics import median
 
 from benchmarks.endpoint import Endpoint
 from benchmarks.peers import bare_loop, lm_deluge, run_peer
@@ -19,7 +20,8 @@ WARM_UP = Workload(200)
 def throughput(scale: float) -> Report:
     endpoint, tenth = Endpoint(slots=CONCURRENCY), round(10_000 * scale)
     work = Workload(10 * tenth)
-    small, large = _headrace(endpoint, Workload(tenth), work)
+    *singles, small, large = _headrace(endpoint, *[Workload(1)] * 3, Workload(tenth), work)
+    single = median(run.seconds for run in singles)
     with serving(endpoint) as server:
         peers = [run_peer(peer, work, server.url, CONCURRENCY, endpoint.gave) for peer in (bare_loop, lm_deluge)]
     if any(run.failed for run in (small, large, *peers)):
@@ -34,9 +36,9 @@ def throughput(scale: float) -> Report:
             f"Lines a second, upload to output, {work.lines:,} lines",
             f"{rates[0]:,.0f} ({speed:.2f} of lm-deluge)",
             *(f"{rate:,.0f}" for rate in rates[1:]),
-            "0.3 of lm-deluge",
+            "0.8 of lm-deluge",
             "1.0",
-            speed >= 0.3,
+            speed >= 0.8,
         ),
         Row(
             "Worker CPU per line",
@@ -46,6 +48,7 @@ def throughput(scale: float) -> Report:
             "1.0",
             effort <= 2.5,
         ),
+        Row("A batch of one line, on warm functions", f"{single:.1f} s", must="2 s", met=single <= 2),
         Row("Ten times the lines: time", f"{longer:.1f} times", must="12 times", met=longer <= 12),
         Row(
             "… largest function, most growth",
