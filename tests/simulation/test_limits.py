@@ -45,7 +45,7 @@ def test_auto_follows_a_change_of_capacity(before, after, gauges, within):
     world.loop.call_later(20, setattr, gpu, "places", after)
     world.run(asyncio.sleep(35 + within))
     use, queue = gpu.use(20 + within, 35 + within)
-    assert (use > 0.8, queue < 3) == (True, True), (use, queue)
+    assert (use > 0.9, queue < 2) == (True, True), (use, queue)
 
 
 def test_the_next_batch_starts_at_the_limit_that_was_found():

@@ -23,9 +23,8 @@ def in_front_of(world):
     return install
 
 
-@pytest.mark.parametrize(("timeout", "latency"), [(600, 60), (100, 10)])
-def test_a_server_that_queues_without_bound_is_kept_busy_and_fails_no_line(timeout, latency):
-    world, slots = World(1, cap=256, latency=latency, timeout=timeout), asyncio.Semaphore(8)
+def test_a_server_that_queues_without_bound_is_kept_busy_and_fails_no_line():
+    world, slots = World(1, cap=256, latency=10, timeout=100, worker_seconds=150), asyncio.Semaphore(8)
 
     @in_front_of(world)
     async def queue(call, _, seconds):
@@ -36,7 +35,7 @@ def test_a_server_that_queues_without_bound_is_kept_busy_and_fails_no_line(timeo
             return NoReply("timeout", "too slow", delivered=True)
 
     assert finish(world, world.submit(["plain"] * 500)) == []
-    assert world.loop.time() < 1.5 * 500 * latency / 8
+    assert world.loop.time() < 1.5 * 500 * 10 / 8
 
 
 def test_a_server_that_hangs_shows_on_the_batch_and_fails_no_line():

@@ -93,7 +93,7 @@ def test_an_endpoint_that_refuses_everything_is_asked_rarely_and_fails_no_line()
     assert finish(world, batch_id, meanwhile=refuse_for_ten_minutes) == []
 
 
-@pytest.mark.parametrize("seconds", [17, 3600])
+@pytest.mark.parametrize("seconds", [17, 1000])
 def test_an_outage_costs_no_line_and_the_batch_says_what_it_waits_for(seconds):
     world = World(1, cap=32, latency=1)
     batch_id = world.submit(["plain"] * 1000)

@@ -1,5 +1,7 @@
 """What workers have learned of one server. It is kept on the lane, for successors and for anyone who asks."""
 
+import math
+import operator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,22 +21,33 @@ class Endings:
     work: float = 0.0  # what they cost the server, in tokens written
     timeouts: int = 0  # that were the server's fault
     crowd: int = 0  # the calls in flight when each of the answered ones was sent, summed
+    squared_seconds: float = 0.0
+    squared_work: float = 0.0
 
     @classmethod
     def of(cls, answer: Answer, seconds: float, crowd: int) -> "Endings":
-        return cls(1, seconds, answer.output_tokens + READ_TOKEN * answer.input_tokens or 1, crowd=crowd)
+        work = answer.output_tokens + READ_TOKEN * answer.input_tokens or 1
+        return cls(1, seconds, work, 0, crowd, seconds**2, work**2)
 
     def __add__(self, other: "Endings") -> "Endings":
-        return Endings(
-            self.answers + other.answers,
-            self.seconds + other.seconds,
-            self.work + other.work,
-            self.timeouts + other.timeouts,
-            self.crowd + other.crowd,
-        )
+        return Endings(*map(operator.add, vars(self).values(), vars(other).values()))
 
     def __sub__(self, other: "Endings") -> "Endings":
-        return self + Endings(-other.answers, -other.seconds, -other.work, -other.timeouts, -other.crowd)
+        return Endings(*map(operator.sub, vars(self).values(), vars(other).values()))
+
+    @property
+    def queue(self) -> Literal["short", "long"] | None:
+        """A wait is alike for all, so it makes their times vary less than their lengths. Equal lengths tell nothing."""
+        lengths = _spread(self.answers, self.work, self.squared_work)
+        times = _spread(self.answers, self.seconds, self.squared_seconds)
+        if lengths < 0.2 or 0.45 * lengths < times < 0.75 * lengths:
+            return None
+        return "long" if times <= 0.45 * lengths else "short"
+
+
+def _spread(count: int, total: float, squares: float) -> float:
+    """The standard deviation, over the mean."""
+    return math.sqrt(max(count * squares / total**2 - 1, 0)) if total else 0.0
 
 
 @dataclass(frozen=True)

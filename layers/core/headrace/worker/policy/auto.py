@@ -68,19 +68,25 @@ class Auto:
     def _move(self, *, may_grow: bool, now: float) -> None:
         """Go on the way of a trial that paid, and back from one that did not."""
         it = self._search
-        step = it.step
+        queue = None if it.ramping else it.measured.queue
         if it.base and not self._has_paid():
             # The ramp's last step was long, and a short queue costs less than an empty place.
-            limit = it.base * math.sqrt(step) if it.ramping else it.base
+            limit = it.base * math.sqrt(it.step) if it.ramping else it.base
             it.ramping, it.misses = False, it.misses + 1
-            self._measure(limit, now, step=DOWN if it.misses % 4 == 1 else UP)
+            # So most trials go up, too. But in a long queue only noise would let those pass.
+            goes_down = it.misses % 4 != 0 if queue == "long" else it.misses % 4 == 1
+            self._measure(limit, now, step=DOWN if goes_down else UP)
             return
         if it.base and not it.ramping:
-            it.misses = int(step > 1)  # after its first miss, it tries the same way once more
-        if step > 1 and not may_grow:
+            it.misses = int(it.step > 1)  # after its first miss, it tries the same way once more
+        if not may_grow:
             it.ramping, step = False, DOWN
-        elif step > 1 and it.base:
-            step = min(step * step, 2)
+        elif queue == "long" and (it.step < 1 or it.base):
+            step = DOWN * DOWN
+        elif it.step < 1:
+            step = UP if queue == "short" else DOWN
+        else:
+            step = min(it.step**2, 2) if it.base else it.step
         base, it.at_base = it.limit, it.measured
         self._measure(max(base * step, base + 1) if step > 1 else min(base * step, base - 1), now, step=step)
         it.base = base
@@ -94,6 +100,8 @@ class Auto:
         if it.ramping:  # the lengths of so few answers are noisy, while a queue shows plainly in their time
             slower = (after.seconds / after.answers) / (before.seconds / before.answers)
             return min(gain, more_calls / slower) > RAMP_GAIN
+        if it.step < 1 and after.queue == "long":  # so the server is still full, unless the gain says plainly otherwise
+            return bool(gain > math.sqrt(it.step))
         return bool(gain > it.step ** (UP_POWER if it.step > 1 else DOWN_POWER))
 
     def _measure(self, limit: float, now: float, *, step: float) -> None:
