@@ -1,7 +1,6 @@
 """The client itself."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
@@ -125,8 +124,7 @@ class Headrace:
                 metadata=metadata,
             )
         except Refused:
-            with suppress(HeadraceError):
-                self.files.delete(file_id)
+            self.files.discard(file_id)
             raise
         return self.batches.name_parts(batch, file.joined) if file.joined else batch
 

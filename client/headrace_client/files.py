@@ -1,9 +1,11 @@
 """Input and result files."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from headrace_client.connection import Connection, segment
+from headrace_client.errors import HeadraceError
 from headrace_client.progress import Display
 from headrace_client.uploads import upload_file
 
@@ -32,6 +34,11 @@ class Files:
                 yield from b"".join((pending, whole, newline)).splitlines(keepends=True)
                 pending.clear()
             pending += rest
+
+    def discard(self, file_id: str) -> None:
+        """Delete a file that no batch will read. If that fails, it expires by itself."""
+        with suppress(HeadraceError):
+            self.delete(file_id)
 
     def delete(self, file_id: str) -> None:
         self._connection.delete(f"/files/{segment(file_id)}")

@@ -109,6 +109,7 @@ class Fetcher:
             batch = self._batch_of(submission)
         except Refused:
             self._cache.finish([submission])
+            self._client.files.discard(submission.file_id)
             raise
         self._say(f"Started {batch.id}. Its page is {self._client.batches.page(batch)}")
         return submission, batch

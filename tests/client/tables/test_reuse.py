@@ -3,9 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
 
-from headrace_client import Headrace, HeadraceError
+from headrace_client import Headrace, HeadraceError, Refused
 from tests.support.instant_api import URL, echo, said
 
 
@@ -93,6 +94,21 @@ def test_a_failed_batch_is_an_error_and_writes_nothing(ask, api):
     with pytest.raises(HeadraceError, match="batch_0 failed"):
         ask(texts("ab"), output="o.csv")
     assert not Path("o.csv").exists()
+
+
+def test_a_refused_batch_leaves_no_prompts_on_the_stack(ask, api):
+    deleted = []
+
+    def refuse(request):
+        if request.method == "DELETE":
+            deleted.append(request.url.path)
+        elif request.url.path == "/v1/batches":
+            raise Refused("The budget is used up.", httpx.Response(429))
+
+    api.before = refuse
+    with pytest.raises(Refused):
+        ask(texts("a"))
+    assert deleted == ["/v1/files/file-1"]
 
 
 def test_runs_side_by_side_share_their_requests(client, api):

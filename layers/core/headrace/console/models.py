@@ -15,5 +15,6 @@ def list_models(visit: Visit) -> Reply:
 def act(visit: Visit, action: str) -> Reply:
     if action not in ("pause", "resume"):
         raise Refusal(404, "unknown_url", "A model has no such button.")
-    visit.api.post(f"/models/{quote(visit.form.get('model', ''), safe='')}/{action}")
-    return visit.redirect("/models")
+    name = visit.form.get("model", "")
+    visit.api.post(f"/models/{quote(name, safe='')}/{action}")
+    return visit.redirect(f"/models#model-{quote(name)}")
