@@ -25,7 +25,7 @@ def test_a_batch_wakes_its_model_and_waits_without_spending_its_grace(site: Site
     assert site.await_models(batch).waiting_for == f'model "{NAME}" to be deployed: starting its endpoint'
     site.sagemaker.settle()
     site.drive()
-    site.server.script("", Respond(503), times=1)
+    site.server.script("", Respond(503), times=2)  # a look asks again, in the shape of the batch's lines
     assert site.await_models(batch).status == "validating"
     assert site.await_models(batch).status == "in_progress"
     assert stages(site) == ["create", "start", "check"]
@@ -190,8 +190,8 @@ def test_what_was_seen_of_an_earlier_endpoint_does_not_vouch_for_a_new_one(site:
     model = site.register()
     batch = site.submit()
     seen = model.address, batch.endpoint, None, site.clock.now + 1
-    site.stack.state.upsert(Lane(NAME, 0), lambda lane: lane.note_check(*seen))
     site.drive()
+    site.stack.state.upsert(Lane(NAME, 0), lambda lane: lane.note_check(*seen))  # a late write of an earlier check
     site.server.script("", Respond(500))
     assert lanes_of(site.stack, model)[0].vouches(model.address, batch.endpoint, batch.split_at, site.clock.now)
     assert site.await_models(batch).status != "in_progress"
