@@ -9,6 +9,7 @@ from headrace.domain.line_options import LineOptions
 from headrace.domain.models import ENDPOINTS
 from headrace.inputs.lines import BadLine, Line, endpoint_of
 from headrace.inputs.reader import Reader
+from headrace.inputs.taken_ids import TakenIds
 from headrace.inputs.validation import Limits, Validator, first_endpoint
 from headrace_client.validate import validate_file
 
@@ -175,16 +176,10 @@ def test_an_id_is_never_guessed_from_a_damaged_one():
 
 
 def test_many_ids_are_told_apart_and_found_again():
-    resumed = validator()
-    for number in range(1, 30_001):
-        resumed.remember(number, f"id-{number}")
-    resumed.remember(2**33, "far")
-    resumed.remember(2**33 + 1, None)
-    fresh, near, far = resumed.check(enumerate([GOOD, with_id("id-29999"), with_id("far")], 2**34))
-    assert isinstance(fresh, Line)
-    assert "on line 29999 " in near.fault.message
-    assert f"on line {2**33} " in far.fault.message
-    assert resumed.requests == 30_005
+    ids = TakenIds()
+    assert {ids.take(f"id-{number}", number) for number in range(1, 30_001)} == {None}
+    assert ids.take("far", 2**33) is None
+    assert [ids.take(each, 2**34) for each in ("fresh", "id-29999", "far")] == [None, 29_999, 2**33]
 
 
 def test_without_an_endpoint_the_first_requests_is_taken():
@@ -243,11 +238,8 @@ def test_the_readers_position_is_right_at_every_line():
     assert [(line.number, reader.position.line) for line in validator().check(reader)] == [(1, 1), (2, 2), (4, 4)]
 
 
-def test_a_file_without_requests_is_empty_unless_an_earlier_pass_saw_some():
+def test_a_file_without_requests_is_empty():
     assert (refusal().code, refusal().line) == ("empty_file", None)
-    resumed = validator()
-    resumed.remember(1, "a")
-    assert list(resumed.check([])) == []
 
 
 def nested(levels):
