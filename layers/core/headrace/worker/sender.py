@@ -46,6 +46,7 @@ class Permit:
 class Sender:
     def __init__(self, target: Target, lane: Lane, holdings: Holdings, runtime: Runtime) -> None:
         self._target, self._lane, self._holdings = target, lane.number, holdings
+        self._cap = target.model.lane_cap(lane.number)
         self._runtime, self._now, self._wakeups = runtime, runtime.now, runtime.wakeups
         self._large_replies = LargeReplies(holdings.is_backed_up)
         self._scheduler, self._permit = Scheduler(lane.number, runtime.random), Permit()
@@ -83,8 +84,8 @@ class Sender:
     @property
     def appetite(self) -> int:
         """How many calls it would keep in flight, if it had the lines."""
-        now, cap = self._now(), self._target.model.lane_cap(self._lane)
-        return min(sum(server.limit(now) for server in self._servers.values()), cap)
+        now = self._now()
+        return min(sum(server.limit(now) for server in self._servers.values()), self._cap)
 
     @property
     def has_suspects(self) -> bool:
@@ -140,7 +141,8 @@ class Sender:
 
     def retarget(self, target: Target) -> None:
         """A new replica gets no line before a check, as some servers answer to any name."""
-        self._target, before, self._servers = target, self._servers, {}
+        self._target, self._cap = target, target.model.lane_cap(self._lane)
+        before, self._servers = self._servers, {}
         for replica in self._replicas():
             server = before.pop(replica.model.address, None) or self._new_server(replica, ServerState())
             server.configure(replica)
@@ -191,8 +193,8 @@ class Sender:
 
     def _replicas(self) -> list[Replica]:
         model, backends, timeout = self._target.model, self._target.backends, self._target.timeout
-        cap = model.lane_cap(self._lane)
-        return [Replica(each, backend, timeout, cap) for each, backend in zip(model.replicas, backends, strict=True)]
+        pairs = zip(model.replicas, backends, strict=True)
+        return [Replica(each, backend, timeout, self._cap) for each, backend in pairs]
 
     def _new_server(self, replica: Replica, state: ServerState) -> Server:
         return Server(replica, state, self._runtime, self._large_replies.turn, self._settle)
@@ -214,7 +216,7 @@ class Sender:
             self._wakeups.claiming.set()
 
     def _tend(self, now: float) -> float:
-        fair_share, wake_at = math.ceil(self._target.model.lane_cap(self._lane) / len(self._servers)), math.inf
+        fair_share, wake_at = math.ceil(self._cap / len(self._servers)), math.inf
         for server in self._everyone():
             if not server.is_up or server.is_failing:
                 self._scheduler.release(server.address)
