@@ -7,7 +7,8 @@ from headrace.batches import erase, erase_owner, steering
 from headrace.batches.listing import BatchFilter, list_batches
 from headrace.batches.s3_intake import receive
 from headrace.batches.sweep import sweep
-from headrace.domain.files import File, Upload
+from headrace.domain.erasures import FileErasure
+from headrace.domain.files import File, Location, Upload
 from headrace.domain.keys import ApiKey
 from headrace.owners.access import Caller, NoSuch
 from headrace.owners.keys import all_keys, issue_key
@@ -143,3 +144,11 @@ def test_deleting_the_file_of_a_folder_removes_its_parts(rig):
     batch = rig.run(rig.upload(b"", "_jobs/night/_SUCCESS"))
     erase.delete_file(rig.stack, rig.stack.state.need(File.at(batch.input_file_id)))
     assert (batch.tally.completed, "Versions" in rig.s3.list_object_versions(Bucket=INPUT_BUCKET)) == (3, False)
+
+
+def test_an_erasure_that_keeps_failing_does_not_hold_up_the_next(rig):
+    rig.stack.state.create(FileErasure.of(File("file-0", "ada", "a", "batch", 1, Location("absent", "a"), 0, 0)))
+    erase.note_erasure(rig.stack, batch := run(rig))
+    with pytest.raises(ExceptionGroup):
+        erase.finish_erasures(rig.stack, math.inf)
+    assert traces(rig, batch.id) == []

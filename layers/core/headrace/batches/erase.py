@@ -2,9 +2,11 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from headrace.aws.clients import AWS_ERRORS
 from headrace.aws.dynamodb import Missing, skip
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.reads import batches_on, roster_of
@@ -17,6 +19,7 @@ from headrace.domain.errors import Conflict
 from headrace.domain.faults import Unreadable
 from headrace.domain.files import File, Location
 from headrace.domain.receipts import Receipt
+from headrace.domain.records import UnreadableRecord
 from headrace.domain.reports import Removed
 from headrace.domain.shards import Shard
 
@@ -87,13 +90,21 @@ def erase_batch(stack: Stack, erasure: BatchErasure, stop_at: float) -> tuple[Re
 
 
 def finish_erasures(stack: Stack, stop_at: float) -> None:
-    """The sweeper's chore."""
-    for file in stack.state.partition(FileErasure, FileErasure.PARTITION, skip):
-        if stack.now() < stop_at:
-            erase_file(stack, file)
-    for batch in stack.state.partition(BatchErasure, BatchErasure.PARTITION, skip):
-        if stack.now() < stop_at:
-            erase_batch(stack, batch, stop_at)
+    """The sweeper's chore. One that keeps failing must not hold up the rest."""
+    files = stack.state.partition(FileErasure, FileErasure.PARTITION, skip)
+    batches = stack.state.partition(BatchErasure, BatchErasure.PARTITION, skip)
+    erasures: list[Callable[[], object]] = [partial(erase_file, stack, each) for each in files]
+    erasures += [partial(erase_batch, stack, each, stop_at) for each in batches]
+    errors: list[Exception] = []
+    for erase in erasures:
+        if stack.now() >= stop_at:
+            break
+        try:
+            erase()
+        except (*AWS_ERRORS, UnreadableRecord) as error:
+            errors.append(error)
+    if errors:
+        raise ExceptionGroup("Some erasures failed", errors)
 
 
 def _reads(batch: Batch, erasure: FileErasure) -> bool:
