@@ -3,6 +3,7 @@ import pytest
 
 from headrace.batches.notify import announce
 from headrace.domain.batches import Batch
+from headrace.domain.files import File
 from tests.api.batches import create, expire, start, upload
 
 
@@ -36,3 +37,11 @@ def test_the_idempotency_key_of_a_deleted_batch_starts_a_new_one(stack, client):
     batch = ended(stack, client, file_id := upload(client))
     assert client.delete(f"/batches/{batch.id}", cast_to=object)["finished"]
     assert create(client, file_id, extra_headers={"Idempotency-Key": "once"}) != batch.id
+
+
+def test_a_file_that_expires_early_keeps_its_record_for_as_long_as_its_bytes(stack, client):
+    soon = {"purpose": "batch", "expires_after": {"anchor": "created_at", "seconds": 3600}}
+    begun = client.uploads.create(bytes=2, filename="a", mime_type="a/b", **soon)
+    part = client.uploads.parts.create(begun.id, data=b"{}")
+    for file in client.uploads.complete(begun.id, part_ids=[part.id]).file, client.files.create(file=b"{}", **soon):
+        assert stack.state.need(File.at(file.id)).ttl > stack.now() + stack.settings.retention_seconds

@@ -48,8 +48,9 @@ def create_file(call: Call, form: NewFile) -> FileObject:
     stack, owner, file_id, sent = call.stack, call.owner, fresh_id("file-"), form.file
     location, now = file_location(stack, file_id), stack.now()
     stack.objects.write(location, sent.content)
-    expires_at = int(now) + ExpiresAfter.within(stack.settings.retention_seconds, form.expires_after)
-    file = File(file_id, owner, sent.filename, "batch", len(sent.content), location, now, expires_at)
+    retention, size = stack.settings.retention_seconds, len(sent.content)
+    expires_at, stored_until = int(now) + ExpiresAfter.within(retention, form.expires_after), int(now) + retention
+    file = File(file_id, owner, sent.filename, "batch", size, location, now, expires_at, stored_until=stored_until)
     return FileObject.of(stack.state.create(file))
 
 

@@ -142,6 +142,7 @@ def _file_of(stack: Stack, upload: Upload) -> File:
         now,
         expires_at,
         upload_id=upload.id,
+        stored_until=int(now) + stack.settings.retention_seconds,
     )
 
 
