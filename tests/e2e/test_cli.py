@@ -122,7 +122,7 @@ def test_an_owner_changes_only_in_what_is_given(stack, nowhere):
 def test_the_example_script_prints_the_models_answers(stack, server, tmp_path):
     register(stack, server, tmp_path, "chat")
     printed = stack.run("python", EXAMPLES / "openai_batch.py").stdout
-    assert f"capital: {server.answer('What is the capital of France?')}" in printed
+    assert f"capital: {server.answer('In one sentence, what is the capital of France?')}" in printed
 
 
 def test_a_folder_is_one_batch_and_a_fault_names_its_part(stack, server, tmp_path):
