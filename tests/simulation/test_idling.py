@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from headrace.batches.progress import describe
-from headrace.domain.replies import Reply
+from headrace.domain.replies import Load, Reply
 from headrace.worker.policy import holdings
 from tests.simulation.test_servers import in_front_of
 from tests.simulation.test_worker import finish, sent, waiting_for
@@ -30,6 +30,21 @@ def test_calls_that_a_stopping_server_holds_open_are_sent_again(seconds):
 
     assert finish(world, batch_id, meanwhile=stop) == []
     assert sent(world, batch_id)[-1] < 300 * 0.5 / 8 + seconds + 20
+
+
+@pytest.mark.parametrize(("cap", "gauges", "within"), [(32, True, 25), ("auto", True, 25), (32, False, 100)])
+def test_long_calls_that_a_quickly_replaced_server_held_are_sent_again(cap, gauges, within):
+    world = World(1, cap=cap, latency=15, timeout=600)
+    engine, batch_id = world.engine, world.submit(["plain"] * 900)
+
+    async def load():
+        is_up = world.loop.time() >= engine.down_until
+        return Load(min(len(engine.calls), 32), max(len(engine.calls) - 32, 0)) if gauges and is_up else None
+
+    engine.load = load
+    world.loop.call_later(90, engine.stop_holding_calls, 4)
+    world.run(asyncio.sleep(90 + within))
+    assert sum(time > 94 for time in sent(world, batch_id)) >= 32
 
 
 def test_a_few_long_answers_are_no_outage_and_the_batch_says_that_it_waits_for_them():

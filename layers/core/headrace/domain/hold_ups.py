@@ -50,7 +50,7 @@ class Scene:
         cause = next(filter(None, (server.pushback.limited_by for server in up)), None)
         if cause and self.cap and limit < self.cap / 2:
             return f"room on {name}: {cause} hold it to {limit} calls at once, of the {self.cap} allowed"
-        return None if in_flight else f"its next lines to go to {name}; those that failed are tried again after a pause"
+        return None if in_flight else f"its next lines to go to {name}; any that failed first wait a little"
 
     @property
     def _up(self) -> list[ServerState]:

@@ -64,6 +64,7 @@ class Server:
         self._alone: Job | None = None
         self._sent_at = self._watched_at = 0.0
         self._failed_in_a_row = 0
+        self._has_gauges = False
         self._ended = Endings()
 
     @property
@@ -272,6 +273,9 @@ class Server:
     async def _read_gauges(self) -> None:
         calls, load = len(self._calls), await self._replica.backend.load()
         self._reading = None
+        if load is None and self._has_gauges:  # it may have stopped listening
+            self._detector.ask_for_check()
+        self._has_gauges = load is not None
         self._limit.gauged(load, min(calls, len(self._calls)), self._runtime.now())
         self._runtime.wakeups.sending.set()
 
@@ -279,6 +283,7 @@ class Server:
         detector, began = self._detector, self._runtime.now()
         timeouts = sum(doubt.failure.kind is Kind.TIMEOUT and doubt.job.is_fresh for doubt in detector.doubts)
         trouble = await self._ask(like)
+        load = await self._replica.backend.load() if self._silence.since and not trouble else None
         now, was_down, self._check = self._runtime.now(), detector.trouble is not None, None
         are_overdue = now >= self._silence.overdue_at(self._calls)
         if trouble and trouble.cause == "timeout" and self._calls and not (are_overdue or detector.doubts):
@@ -290,7 +295,7 @@ class Server:
         if timeouts and self._is_swamped(now - began):
             self.learn(Endings(timeouts=timeouts), now)
         if trouble is None:
-            self._silence.server_is_well(min(self._limit.size(now), fair_share) - 1, now)
+            self._silence.server_is_well(min(self._limit.size(now), fair_share) - 1, load, now)
         elif detector.trouble is None and trouble.retry_after:
             self._limit.refused(len(self._calls), now, min(trouble.retry_after, LONGEST_RETRY_AFTER))
         elif detector.trouble and (trouble.cause in GONE or (are_overdue and fair_share < self._replica.cap)):

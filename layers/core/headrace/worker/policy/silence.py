@@ -3,10 +3,12 @@
 import math
 from collections.abc import Collection
 
+from headrace.domain.replies import Load
 from headrace.worker.policy.jobs import Job
 
 SHORTEST, FIRST = 10.0, 30.0
 USUAL = 3  # times the longest that has been seen lately
+MANY, USUAL_FOR_MANY = 4, 1.5  # that so many calls all run long is less likely than that one does
 SETTLING = 2.0  # after a check has passed, for a server that was only paused
 
 
@@ -51,21 +53,29 @@ class Silence:
         self.since, self._check_at = self._heard_at, 2 * now - self._heard_at
         self._watched = set(calls)
 
-    def overdue_at(self, calls: Collection[Job]) -> float:
+    def overdue_at(self, calls: Collection[Job], times: float = USUAL) -> float:
         """When all these calls will have taken much longer than any of their batches' did. Perhaps never."""
         longest = self._longest_call
         return max(
             (
-                job.sent_at + max(USUAL * longest.get(job.batch_id, math.inf), SHORTEST) * 4**job.hang_ups
+                job.sent_at + max(times * longest.get(job.batch_id, math.inf), SHORTEST) * 4**job.hang_ups
                 for job in calls
             ),
             default=math.inf,
         )
 
-    def server_is_well(self, window: int, now: float) -> None:
+    def server_is_well(self, window: int, load: Load | None, now: float) -> None:
         """A few silent calls are long answers. A window full of them went to a server that is no longer there."""
-        if len(self._watched) >= 0.75 * window:
-            self._lost_at = min(self._lost_at, max(self.overdue_at(self._watched), now + SETTLING))
+        watched = self._watched
+        if len(watched) < 0.75 * window:
+            return
+        are_many = len(watched) >= MANY
+        lost_at = self.overdue_at(watched, USUAL_FOR_MANY if are_many else USUAL)
+        # Its gauges may still count the check. Behind a load balancer they may lie, so they are believed only once.
+        is_empty = load is not None and load.running + load.waiting <= 1
+        if are_many and is_empty and lost_at < math.inf and not any(job.hang_ups for job in watched):
+            lost_at = now
+        self._lost_at = min(self._lost_at, max(lost_at, now + SETTLING))
 
     def server_is_down(self, calls: Collection[Job]) -> None:
         """It may still finish what it has, so the calls get the usual time for a first one to end."""
