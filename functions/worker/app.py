@@ -1,8 +1,8 @@
 """A message on the shard queue wakes a worker for one model, or is a watchdog that looks after one."""
 
-import asyncio
 from typing import Any
 
+import uvloop
 from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
@@ -23,4 +23,4 @@ def handler(event: dict[str, Any], context: LambdaContext) -> None:
         watch(stack, model, watched["lane"], watched["worker"])
     else:
         seconds, memory = context.get_remaining_time_in_millis() / 1000, int(context.memory_limit_in_mb) << 20
-        asyncio.run(work(stack, model, seconds, memory))
+        uvloop.run(work(stack, model, seconds, memory))

@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+import uvloop
+
 from headrace.backends.connect import connect
 from headrace.backends.protocol import Backend
 from headrace.backends.questions import tiny_request
@@ -26,7 +28,7 @@ def using(model: Model, use: Callable[[Backend], Awaitable[T]], api_key: str | N
                 connect(session, model, secret_headers=headers, sagemaker_endpoint=model.sagemaker_endpoint)
             )
 
-    return asyncio.run(run())
+    return uvloop.run(run())
 
 
 def send(

@@ -1,11 +1,12 @@
 """A batch on moto, taken through its steps by hand."""
 
-import asyncio
 import json
 import math
 import os
 import time
 from urllib.parse import quote_plus
+
+import uvloop
 
 from headrace.aws.reads import unfinished_batches
 from headrace.batches import lifecycle
@@ -80,7 +81,7 @@ class Rig:
         offset = self.clock.now - time.monotonic()
         self.stack.now = lambda: offset + time.monotonic()
         for model in self.batch(batch_id).models:
-            asyncio.run(work(self.stack, model, 900, 1 << 30))
+            uvloop.run(work(self.stack, model, 900, 1 << 30))
         self.clock.now, self.stack.now = self.stack.now(), self.clock
 
     def finish(self, batch_id, stop_at=math.inf):

@@ -1,5 +1,6 @@
 """Everything that a use case can reach, in one object."""
 
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -30,6 +31,10 @@ class Stack:
 
     @classmethod
     def of_this_function(cls) -> Self:
+        """Called once, as the function starts."""
+        # By default the collector keeps walking the imports and the lines in hand, for an eighth of a worker's CPU.
+        gc.freeze()
+        gc.set_threshold(20_000)
         return cls(Settings.read(os.environ), boto3.Session())
 
     def client(self, service: str) -> Any:

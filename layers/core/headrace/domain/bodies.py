@@ -17,6 +17,15 @@ _PROMPT_FIELDS = ("tools", "instructions", "messages", "prompt", "input", "query
 
 def outgoing(body: bytes, endpoint: str, model: Model) -> bytes:
     written = _fields(body)
+    has_settings = model.defaults or model.overrides or model.default_max_tokens
+    fields: dict[str, object] = _with_settings(written, endpoint, model) if has_settings else {**written}
+    fields["model"] = model.upstream_name
+    if not model.url:  # SageMaker's prefix-aware routing reads only a body's first bytes
+        fields = {name: fields[name] for name in _PROMPT_FIELDS if name in fields} | fields
+    return msgspec.json.encode(fields)
+
+
+def _with_settings(written: dict[str, msgspec.Raw], endpoint: str, model: Model) -> dict[str, object]:
     fields: dict[str, object] = {**written}
     has_limit = any(name in written and bytes(written[name]) != b"null" for name in LIMITS)
     for name, value in model.defaults.items():
@@ -27,7 +36,4 @@ def outgoing(body: bytes, endpoint: str, model: Model) -> bytes:
     model_sets_limit = any(name in model.defaults or name in model.overrides for name in LIMITS)
     if model.default_max_tokens and endpoint in LIMIT_OF and not (has_limit or model_sets_limit):
         fields[LIMIT_OF[endpoint]] = model.default_max_tokens
-    fields["model"] = model.upstream_name
-    if not model.url:  # SageMaker's prefix-aware routing reads only a body's first bytes
-        fields = {name: fields[name] for name in _PROMPT_FIELDS if name in fields} | fields
-    return msgspec.json.encode(fields)
+    return fields
