@@ -5,7 +5,6 @@ The real API runs on moto. Calls and items are counted rather than timed, since 
 
 import json
 import math
-from collections import Counter
 from typing import Any
 
 from benchmarks.report import Report, Row, markdown
@@ -58,7 +57,7 @@ def teams(scale: float) -> Report:
             found.append({name: counter.cost_of(*call) for name, call in calls.items()})
     few, all_ = found
     growth = max(all_[name][kind] / few[name][kind] for name in calls for kind in ("calls", "items"))
-    scans = sum(cost["Scan"] for cost in all_.values())
+    scans = sum(cost["scans"] for cost in all_.values())
     headings = ["Call", *(f"{size:,} ended: calls, items" for size in sizes)]
     rows = [[name, *(f"{each[name]['calls']}, {each[name]['items']:,}" for each in found)] for name in calls]
     measure = f"DynamoDB reads of status, usage and listings, from {sizes[0]:,} to {sizes[1]:,} ended batches"
@@ -99,15 +98,15 @@ class _Counter:
         self._gateway, self._seen = Gateway(stack), list[tuple[str, int]]()
         stack.client("dynamodb").meta.events.register("after-call.dynamodb", self._note)
 
-    def cost_of(self, key: str, url: str) -> Counter[str]:
+    def cost_of(self, key: str, url: str) -> dict[str, int]:
         path, _, query = url.partition("?")
         for asked in "/models", path:  # a key's first call of the day notes its use
             self._seen.clear()
             status, _, content = self._gateway.invoke("GET", asked, query, {"Authorization": f"Bearer {key}"}, b"")
             if status != 200:
                 raise AssertionError(f"{asked} gave {status}: {json.loads(content)}")
-        cost = Counter(operation for operation, _ in self._seen)
-        return cost + Counter(calls=len(self._seen), items=sum(items for _, items in self._seen))
+        scans = sum(operation == "Scan" for operation, _ in self._seen)
+        return {"calls": len(self._seen), "items": sum(items for _, items in self._seen), "scans": scans}
 
     def _note(self, model: Any, parsed: dict[str, Any], **_: object) -> None:
         items = len(parsed.get("Items", [])) + ("Item" in parsed) + sum(map(len, parsed.get("Responses", {}).values()))

@@ -2,9 +2,10 @@
 
 import json
 import os
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from unittest import mock
 import boto3
 import yaml
 from moto import mock_aws
+from moto.core.botocore_stubber import BotocoreStubber
 
 from headrace.aws.stack import Stack
 from headrace.settings import Settings
@@ -40,9 +42,20 @@ class Clock:
 
 @contextmanager
 def moto_stack(clock: Clock | None = None, **settings: Any) -> Iterator[Stack]:
-    with mock.patch.dict(os.environ, AWS_EC2_METADATA_DISABLED="true"), mock_aws():
+    with mock.patch.dict(os.environ, AWS_EC2_METADATA_DISABLED="true"), mock_aws(), _one_request_at_a_time():
         os.environ.pop("AWS_ENDPOINT_URL", None)  # moto answers only for AWS's own addresses
         yield Stack(Settings(**(_deploy(_session()) | settings)), _session(), clock or time.time)
+
+
+def _one_request_at_a_time() -> AbstractContextManager[object]:
+    """The stack reads side by side, and moto's tables are not safe for threads."""
+    lock, process = threading.RLock(), BotocoreStubber.process_request
+
+    def in_turn(stubber: BotocoreStubber, request: Any) -> Any:
+        with lock:
+            return process(stubber, request)
+
+    return mock.patch.object(BotocoreStubber, "process_request", in_turn)
 
 
 @cache
