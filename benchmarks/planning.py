@@ -16,8 +16,11 @@ from typing import Any
 from benchmarks.on_disk import SETTINGS, OnDisk
 from benchmarks.report import Report, Row, markdown
 from benchmarks.workload import MODEL, Workload, prose
+from headrace.aws import scratch
+from headrace.aws.stack import quiet_the_collector
 from headrace.batches.assemble import assemble
 from headrace.batches.create import Options, new_batch
+from headrace.batches.gather import SHARDS_AT_ONCE
 from headrace.batches.shard_lines import read_lines, store_results
 from headrace.batches.split import split
 from headrace.batches.stages import Call
@@ -34,7 +37,7 @@ MAX_PEAK_MB, MAX_GROWTH = 512, 12
 # For the estimate of AWS's time.
 LARGEST_BATCH = 20_000_000
 MOST_MINUTES = {7: 15, 40: 5}  # by ParallelFunctions: its default, and its maximum
-SLOWER_CORE, MB_A_SECOND, S3_SECONDS, DYNAMODB_SECONDS, CALLS_AT_ONCE = 2, 75, 0.025, 0.005, 3
+SLOWER_CORE, MB_A_SECOND, S3_SECONDS, DYNAMODB_SECONDS = 2, 75, 0.025, 0.005
 
 BRANCHES, ALONE = "in branches", "between them"
 
@@ -82,7 +85,8 @@ def _minutes_on_aws(figures: Figures, lines: int, functions: int) -> float:
     """As if a function did nothing else while it waited for AWS."""
 
     def seconds(spent: Spent) -> float:
-        calls = (spent["s3"] * S3_SECONDS + spent["dynamodb"] * DYNAMODB_SECONDS) / CALLS_AT_ONCE
+        # Most of the S3 calls read runs and packs, and most of DynamoDB's read shards' rows.
+        calls = spent["s3"] * S3_SECONDS / scratch.AT_ONCE + spent["dynamodb"] * DYNAMODB_SECONDS / SHARDS_AT_ONCE
         return spent["seconds"] * SLOWER_CORE + spent["megabytes"] / MB_A_SECOND + calls
 
     return (seconds(figures[BRANCHES]) / functions + seconds(figures[ALONE])) * LARGEST_BATCH / lines / 60
@@ -113,6 +117,7 @@ def _open(folder: Path, workload: Workload) -> None:
 
 def _run(folder: Path, step: Callable[..., Any]) -> Figures:
     """As the state machine runs it, but one branch after the other."""
+    quiet_the_collector()
     disk = OnDisk(folder)
 
     totals = {where: dict.fromkeys(_spent(disk), 0.0) for where in (BRANCHES, ALONE)}

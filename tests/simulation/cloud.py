@@ -1,6 +1,7 @@
 """The few AWS calls that a batch needs, in memory, each of which may go wrong."""
 
 import json
+from base64 import b64encode
 from collections import defaultdict
 from io import BytesIO
 from types import SimpleNamespace
@@ -42,6 +43,7 @@ class Cloud:
 
     def __init__(self, loop, random, on_message, on_execution):
         self.loop, self.random, self._on_message, self._on_execution = loop, random, on_message, on_execution
+        self.meta = SimpleNamespace(events=SimpleNamespace(register=lambda *_: None))
         self.mishaps = self.dark_until = 0.0
         self.tables = defaultdict(lambda: defaultdict(dict))
         self.objects, self.executions, self.tokens, self.events = {}, {}, {}, []
@@ -94,7 +96,8 @@ class Cloud:
         left = [write for write in writes if self._unlucky()]
         for write in writes:
             if write not in left:
-                self._store(table, write["PutRequest"]["Item"])
+                item = write["PutRequest"]["Item"]  # a query gives a row's binary as base64
+                self._store(table, item | ({"body": {"B": b64encode(item["body"]["B"])}} if "body" in item else {}))
         return {"UnprocessedItems": {table: left} if left else {}}
 
     @fallible

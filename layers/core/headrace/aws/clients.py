@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import boto3
+import msgspec
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -44,7 +45,17 @@ def users_session() -> boto3.Session:
 
 def client(session: boto3.Session, service: Any) -> Any:
     with _creating:
-        return session.client(service, config=_CONFIGS.get(service, _DEFAULTS))
+        made = session.client(service, config=_CONFIGS.get(service, _DEFAULTS))
+    if service == "dynamodb":
+        made.meta.events.register("before-parse.dynamodb.Query", _parse_as_plain_json)
+    return made
+
+
+def _parse_as_plain_json(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    """botocore's walk over each attribute is a quarter of assembling. Without it, a query's binaries stay base64."""
+    if response_dict["status_code"] == 200:
+        customized_response_dict |= msgspec.json.decode(response_dict["body"])
+        response_dict["body"] = b"{}"
 
 
 def code_of(error: ClientError) -> str:

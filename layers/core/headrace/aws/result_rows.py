@@ -1,6 +1,7 @@
 """Results in DynamoDB: one row per line, keyed by shard, position and the writing claim's epoch."""
 
 import zlib
+from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -111,7 +112,6 @@ class Rows:
                 ":first": {"S": f"{places[0]:04d}"},
                 ":end": {"S": f"{places[-1] + 1:04d}"},
             },
-            # Parsing attributes is most of what reading a row costs.
             ProjectionExpression="sk, #format, #body, #pack",
             ExpressionAttributeNames={f"#{name}": name for name in ("format", "body", "pack")},
             ConsistentRead=True,
@@ -137,6 +137,6 @@ def _row(shard_id: str, item: Item) -> Row:
     if (written := int(item["format"]["N"])) > ROW_FORMAT:
         raise UnknownFormat(f"A result of {shard_id}", written, ROW_FORMAT)
     if "body" in item:
-        return Row(bytes(item["body"]["B"]))
+        return Row(b64decode(item["body"]["B"]))
     flush, offset, length = item["pack"]["S"].split()
     return Row(b"", (_pack_name(shard_id, flush), int(offset), int(length)))

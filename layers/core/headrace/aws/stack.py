@@ -22,6 +22,12 @@ from headrace.aws.secrets import Secrets
 from headrace.settings import Settings
 
 
+def quiet_the_collector() -> None:
+    """By default it keeps walking the imports and the lines in hand, for an eighth of a worker's CPU."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 class Stack:
     """Clients are made on first use, so a function pays only for the services that it calls."""
 
@@ -32,9 +38,7 @@ class Stack:
     @classmethod
     def of_this_function(cls) -> Self:
         """Called once, as the function starts."""
-        # By default the collector keeps walking the imports and the lines in hand, for an eighth of a worker's CPU.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        quiet_the_collector()
         return cls(Settings.read(os.environ), boto3.Session())
 
     def client(self, service: str) -> Any:
