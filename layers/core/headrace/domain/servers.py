@@ -75,7 +75,7 @@ class Search:
 
     limit: float = FIRST_LIMIT
     ramping: bool = True  # it has yet to find the server full
-    step: float = 2.0  # by which the next trial multiplies the limit
+    step: float = 4.0  # by which the next trial multiplies the limit. Few servers are full at the first one
     misses: int = 0
     base: float = 0.0  # during a trial, the limit before it
     at_base: Endings = field(default_factory=Endings)

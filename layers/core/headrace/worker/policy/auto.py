@@ -59,6 +59,8 @@ class Auto:
             it.at_base = Endings()
             self._measure(it.limit * 1.5 / slowdown, now, step=UP)
         elif answers >= (max(it.limit / 5, 6) if it.ramping else max(2 * it.limit, 40)) and now > it.since + 0.3:
+            if not it.base and round_trip > timeout / 12:  # four times the queue could time out
+                it.step = min(it.step, 2)
             self._move(may_grow=round_trip < timeout / 3, now=now)
 
     @property
@@ -71,7 +73,7 @@ class Auto:
         queue = None if it.ramping else it.measured.queue
         if it.base and not self._has_paid():
             # The ramp's last step was long, and a short queue costs less than an empty place.
-            limit = it.base * math.sqrt(it.step) if it.ramping else it.base
+            limit = it.base * math.sqrt(2) if it.ramping else it.base
             it.ramping, it.misses = False, it.misses + 1
             # So most trials go up, too. But in a long queue only noise would let those pass.
             goes_down = it.misses % 4 != 0 if queue == "long" else it.misses % 4 == 1
