@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import boto3
-import msgspec
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+
+from headrace.aws.plain_json import use_plain_json
 
 
 class Busy(Exception):
@@ -47,15 +48,8 @@ def client(session: boto3.Session, service: Any) -> Any:
     with _creating:
         made = session.client(service, config=_CONFIGS.get(service, _DEFAULTS))
     if service == "dynamodb":
-        made.meta.events.register("before-parse.dynamodb.Query", _parse_as_plain_json)
+        use_plain_json(made)
     return made
-
-
-def _parse_as_plain_json(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
-    """botocore's walk over each attribute is a quarter of assembling. Without it, a query's binaries stay base64."""
-    if response_dict["status_code"] == 200:
-        customized_response_dict |= msgspec.json.decode(response_dict["body"])
-        response_dict["body"] = b"{}"
 
 
 def code_of(error: ClientError) -> str:

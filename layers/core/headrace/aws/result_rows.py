@@ -31,7 +31,8 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, text: bytes) -> "Row":
-        return cls(zlib.compress(text, 1))
+        # For a short line, setting up a full window takes longer than compressing.
+        return cls(zlib.compress(text, 1, min(max(len(text).bit_length(), 10), zlib.MAX_WBITS)))
 
 
 class RowMissing(LookupError):

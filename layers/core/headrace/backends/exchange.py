@@ -27,6 +27,9 @@ Reader = Callable[[aiohttp.ClientResponse, Turn], Awaitable[Reply | NoReply]]
 async def read_reply(response: aiohttp.ClientResponse, turn: Turn) -> Reply | NoReply:
     if (response.content_length or 0) > LARGEST_REPLY:
         return TOO_LARGE
+    wait = retry_after(response.headers.get("Retry-After"), time.time())
+    if response.content.is_eof() and response.content.total_bytes <= SMALL_REPLY:  # as most are: whole, and small
+        return Reply(response.status, response.content.read_nowait(), wait)
     parts, size = [], 0
     async with AsyncExitStack() as held:
         while part := await response.content.readany():
@@ -36,7 +39,7 @@ async def read_reply(response: aiohttp.ClientResponse, turn: Turn) -> Reply | No
             if size > LARGEST_REPLY:
                 return TOO_LARGE
             parts.append(part)
-    return Reply(response.status, b"".join(parts), retry_after(response.headers.get("Retry-After"), time.time()))
+    return Reply(response.status, b"".join(parts), wait)
 
 
 async def exchange(
