@@ -20,11 +20,16 @@ def note(amounts):
         file.write(json.dumps({"function": FUNCTION, "amounts": amounts}) + "\n")
 
 
+def binary(value):
+    """A query gives it as base64."""
+    return len(value) * 3 // 4 if isinstance(value, str) else len(value)
+
+
 def size_of(item):
     size = 0
     for name, typed in item.items():
         ((kind, value),) = typed.items()
-        sizes = {"S": lambda text: len(text.encode()), "B": len, "N": lambda digits: (len(digits) + 1) // 2 + 1}
+        sizes = {"S": lambda text: len(text.encode()), "B": binary, "N": lambda digits: (len(digits) + 1) // 2 + 1}
         size += len(name.encode()) + sizes[kind](value)
     return size
 
@@ -77,7 +82,7 @@ def meter_calls():
     def metered(client, operation, request):
         reply = {}
         try:
-            reply = make_call(client, operation, request)
+            reply = make_call(client, operation, dict(request))  # a hook may replace a parameter
             return reply
         finally:  # a failed condition is billed too
             note(units(client.meta.service_model.service_name, operation, request, reply))
