@@ -1,6 +1,7 @@
 """The Files and Batches API in the caller's own process, for the client's tests and benchmarks. Files stay on disk."""
 
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -40,7 +41,7 @@ class InstantApi(httpx.BaseTransport):
         self.before: Callable[[httpx.Request], None] = lambda _: None
         self.after: Callable[[httpx.Request], None] = lambda _: None
         self.seconds = 0.0  # of CPU time in answering
-        self._uploads = 0
+        self._uploads, self._lock = 0, threading.Lock()
         self._by_key: dict[str, Json] = {}
 
     def bodies(self) -> list[Json]:
@@ -49,7 +50,8 @@ class InstantApi(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         self.before(request)
-        response = self._respond(request)
+        with self._lock:  # or two readers would both end a batch, and one would find its files emptied
+            response = self._respond(request)
         self.after(request)
         return response
 
