@@ -28,8 +28,6 @@ async def read_reply(response: aiohttp.ClientResponse, turn: Turn) -> Reply | No
     if (response.content_length or 0) > LARGEST_REPLY:
         return TOO_LARGE
     wait = retry_after(response.headers.get("Retry-After"), time.time())
-    if response.content.is_eof() and response.content.total_bytes <= SMALL_REPLY:  # as most are: whole, and small
-        return Reply(response.status, response.content.read_nowait(), wait)
     parts, size = [], 0
     async with AsyncExitStack() as held:
         while part := await response.content.readany():
