@@ -14,7 +14,7 @@ DOWN = Trouble("connection", "Down.")
 
 
 def judged(failures, trouble, *, sent=(0, 0, 0), others=0, alone=False):
-    detector = OutageDetector(Health(1, None, {"/v1/chat/completions": None}), 0)
+    detector = OutageDetector(Health(1, None, {"/v1/chat/completions": None}))
     for n, failure in enumerate(failures):
         (job,) = jobs(1, sent_at=sent[n])
         detector.doubt(job, failure, 2, in_flight=len(failures) - n + others, alone=alone)
@@ -39,6 +39,15 @@ def test_a_run_of_400s_is_unclear_even_after_a_check():
     assert judged([BAD_REQUEST] * 2, None) == ([Verdict.UNCLEAR] * 2, False)
 
 
+@pytest.mark.parametrize(("now", "verdict"), [(9, Verdict.ITS_OWN), (12, Verdict.UNCLEAR)])
+def test_a_lone_400_is_unclear_after_a_long_silence_even_to_a_worker_that_has_just_started(now, verdict):
+    detector = OutageDetector(Health(1, None, {"/v1/chat/completions": None}))
+    detector.doubt(jobs(1, sent_at=now - 1)[0], BAD_REQUEST, now, in_flight=1, alone=False)
+    detector.check_begins(now)
+    detector.check_ended(None, now + 0.1, in_flight=0)
+    assert [found for _, found in detector.verdicts()] == [verdict]
+
+
 def test_calls_of_all_ages_that_end_at_once_are_a_crash_even_if_it_is_over_by_the_check():
     assert judged([BROKEN] * 3, None, sent=(0, 1, 1.5))[0] == [Verdict.STRIKE] * 3
     assert judged([BROKEN] * 3, None, sent=(0, 1, 1.5), others=1)[0] == [Verdict.ITS_OWN] * 3
@@ -51,7 +60,7 @@ def test_a_server_that_refuses_a_check_is_full_if_it_has_calls_and_down_if_it_ha
 
 
 def test_only_a_line_that_was_sent_later_clears_the_server():
-    detector = OutageDetector(Health(1, None, {"/v1/chat/completions": None}), 0)
+    detector = OutageDetector(Health(1, None, {"/v1/chat/completions": None}))
     detector.doubt(jobs(1)[0], BROKEN, 2, in_flight=9, alone=False)
     detector.answered(sent_at=1, now=3)
     assert detector.verdicts() == []
@@ -61,7 +70,7 @@ def test_only_a_line_that_was_sent_later_clears_the_server():
 
 
 def test_a_server_that_is_down_is_checked_every_four_seconds_at_least():
-    detector, times = OutageDetector(Health(), 0), [0]
+    detector, times = OutageDetector(Health()), [0]
     for _ in range(6):
         detector.check_begins(times[-1])
         detector.check_ended(DOWN, times[-1], in_flight=0)

@@ -53,7 +53,7 @@ class Server:
         self.address = replica.model.address
         self._replica, self._runtime, self._turn, self._hand_back = replica, runtime, turn, settle
         self._names = Names(replica.model, health.names)
-        self._detector = OutageDetector(health, now)
+        self._detector = OutageDetector(health)
         self._limit = Limit(replica.model, replica.cap, state.pushback, state.search, now)
         self._silence = Silence(state.pushback.round_trip)
         self._trials = Trials(state.uptime, now)

@@ -57,9 +57,9 @@ class Doubt:
 
 
 class OutageDetector:
-    def __init__(self, health: Health, now: float) -> None:
+    def __init__(self, health: Health) -> None:
         self.trouble, self.healthy_at = health.trouble, float(health.healthy_at)
-        self._verified, self._began = bool(health.names), now
+        self._verified = bool(health.names)
         self._doubts: list[Doubt] = []
         self._fresh_doubts = 0
         self._burst: Burst | None = None
@@ -107,7 +107,8 @@ class OutageDetector:
         """`in_flight` counts this call too."""
         if failure.kind is Kind.REFUSED:
             in_a_run = any(doubt.failure.kind is Kind.REFUSED for doubt in self._doubts)
-            if in_a_run or now > max(self.healthy_at, self._began) + LATELY:
+            well_at = max(self.healthy_at, job.holding.backlog.created_at)  # a batch starts only after a check
+            if in_a_run or now > well_at + LATELY:
                 self._unclear_at = now
             self._wants_check = True
         burst = self._burst_of(job, now, in_flight, alone) if failure.may_be_a_crash else None
