@@ -24,10 +24,20 @@ def with_gpu(places, lines, *, gauges=True, **settings):
 )
 @pytest.mark.parametrize("places", [4, 50])
 def test_auto_fills_a_server_and_keeps_its_queue_short(places, gauges, least_use, most_queue):
-    world, gpu, _ = with_gpu(places, 45 * places, gauges=gauges)
-    world.run(asyncio.sleep(40))
-    use, queue = gpu.use(10, 40)
+    world, gpu, _ = with_gpu(places, 55 * places, gauges=gauges)
+    world.run(asyncio.sleep(50))
+    use, queue = gpu.use(20, 50)
     assert (use > least_use, queue < most_queue) == (True, True), (use, queue)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_auto_is_not_led_far_past_a_small_server_by_a_few_lucky_answers(seed):
+    world = World(seed, cap="auto", timeout=600)
+    world.serve(gpu := Gpu(world, 4, gauges=False))
+    world.submit(["plain"] * 400)
+    world.run(asyncio.sleep(90))
+    use, queue = gpu.use(60, 90)
+    assert (use > 0.9, queue < 2) == (True, True), (use, queue)
 
 
 def test_auto_opens_lanes_as_its_limit_grows(monkeypatch):

@@ -9,6 +9,7 @@ from headrace.domain.servers import Endings, Search
 QUEUE = 0.12  # the share of calls that wait at a full server, so that no place stays empty for a round trip
 UP, DOWN = 1.25, 0.8
 RAMP_GAIN = 1.05  # that a doubling must bring
+FIRST_GAIN = 1.3  # and the first step, to four times as many, where the answers are fewest
 # A later step must gain, or may lose, this power of itself: about 4% going up, and 3% going down.
 UP_POWER, DOWN_POWER = 0.18, 0.12
 
@@ -101,7 +102,7 @@ class Auto:
         gain = more_calls * _cost(before) / _cost(after)
         if it.ramping:  # the lengths of so few answers are noisy, while a queue shows plainly in their time
             slower = (after.seconds / after.answers) / (before.seconds / before.answers)
-            return min(gain, more_calls / slower) > RAMP_GAIN
+            return min(gain, more_calls / slower) > (FIRST_GAIN if it.step > 2 else RAMP_GAIN)
         if it.step < 1 and after.queue == "long":  # so the server is still full, unless the gain says plainly otherwise
             return bool(gain > math.sqrt(it.step))
         return bool(gain > it.step ** (UP_POWER if it.step > 1 else DOWN_POWER))
