@@ -82,7 +82,7 @@ def meter_calls():
     def metered(client, operation, request):
         reply = {}
         try:
-            reply = make_call(client, operation, dict(request))  # a hook may replace a parameter
+            reply = make_call(client, operation, request)
             return reply
         finally:  # a failed condition is billed too
             note(units(client.meta.service_model.service_name, operation, request, reply))

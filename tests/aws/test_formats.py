@@ -7,6 +7,7 @@ import json
 from base64 import b64decode
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import msgspec
 import pytest
@@ -25,7 +26,8 @@ from headrace.domain.quarantine import Quarantine
 from headrace.domain.receipts import Receipt
 from headrace.domain.records import FORMAT, Key, Record
 from headrace.domain.registrations import LaterSettings, Registration
-from headrace.domain.shards import Shard
+from headrace.domain.results import Tally
+from headrace.domain.shards import Shard, bits
 from headrace.domain.steering import Controls, ModelPause
 from headrace.domain.tags import Tag, Tagging
 from headrace.domain.usage import DailyUsage, Meter
@@ -119,6 +121,13 @@ def test_what_an_older_worker_keeps_on_a_lane_is_left_there(stack, records):
     stack.state.change(key, lambda lane: lane.borrow("guest", 1, 1, 0))
     item = stack.client("dynamodb").get_item(TableName="test-state", Key={"pk": {"S": key.pk}, "sk": {"S": key.sk}})
     assert holds(json.loads(item["Item"]["data"]["S"]), stored)
+
+
+@pytest.mark.parametrize("records", [2], indirect=True)
+def test_a_row_of_several_results_opens_with_its_pack(stack, records):
+    texts = {3: b"three", 7: Random(7).randbytes(10_000), 50: b"fifty"}
+    shard = Shard("batch_rows/shards/0-0", 1000, 0, done=bits(texts), tally=Tally(completed=3))
+    assert list(stack.rows.texts(shard)) == list(texts.values())
 
 
 def test_every_kind_of_record_is_pinned():

@@ -1,4 +1,5 @@
 import random
+import zlib
 
 import pytest
 
@@ -13,8 +14,8 @@ def shard_of(texts):
     return Shard("batch_1/shards/0-0", 1000, 0, done=bits(texts), tally=tally)
 
 
-def store(stack, texts, epoch=1):
-    stack.rows.put("batch_1/shards/0-0", epoch, 1, texts, ttl=2_000_000_000)
+def store(stack, texts, epoch=1, flush=1):
+    stack.rows.put("batch_1/shards/0-0", epoch, flush, texts, ttl=2_000_000_000)
 
 
 def packs(stack):
@@ -39,6 +40,26 @@ def test_a_stale_workers_late_rows_are_never_read(stack):
     assert list(stack.rows.texts(shard_of({1: b"committed"}))) == [b"committed"]
 
 
+def test_a_row_of_format_1_gives_way_to_a_later_claims(stack):
+    for position in (3, 7):
+        item = {"pk": {"S": "batch_1/shards/0-0"}, "sk": {"S": f"{position:04d}#000001"}, "format": {"N": "1"}}
+        stack.client("dynamodb").put_item(TableName="test-results", Item=item | {"body": {"B": zlib.compress(b"old")}})
+    store(stack, {7: b"new"}, epoch=2)
+    assert list(stack.rows.texts(shard_of({3: b"old", 7: b"new"}))) == [b"old", b"new"]
+    assert stack.rows.erase("batch_1/shards/0-0") == 3
+
+
+def test_neighbours_of_one_flush_share_a_row_and_a_later_flush_leaves_it_alone(stack):
+    texts = {position: b"%d" % position for position in range(1000)}
+    store(stack, {position: text for position, text in texts.items() if position % 2}, flush=9)
+    store(stack, {position: text for position, text in texts.items() if not position % 2}, flush=10)
+    assert stack.client("dynamodb").scan(TableName="test-results")["Count"] == 40
+    assert list(stack.rows.texts(shard_of(texts))) == list(texts.values())
+    assert list(stack.rows.texts(shard_of(texts), bits([49, 50, 999]))) == [b"49", b"50", b"999"]
+    assert stack.rows.erase("batch_1/shards/0-0") == 1000
+    assert stack.client("dynamodb").scan(TableName="test-results")["Count"] == 0
+
+
 def test_a_committed_row_that_is_gone_is_a_fault_and_not_a_shifted_answer(stack):
     store(stack, {1: b"one"})
     with pytest.raises(RowMissing):
@@ -46,7 +67,7 @@ def test_a_committed_row_that_is_gone_is_a_fault_and_not_a_shifted_answer(stack)
 
 
 def test_unprocessed_rows_are_written_again_and_never_dropped_in_silence(stack, monkeypatch):
-    client, texts = stack.client("dynamodb"), {position: b"%d" % position for position in range(40)}
+    client, texts = stack.client("dynamodb"), {position: b"%d" % position for position in range(0, 2000, 50)}
     write = client.batch_write_item
 
     def write_ten(RequestItems):

@@ -97,7 +97,7 @@ class Cloud:
         for write in writes:
             if write not in left:
                 item = write["PutRequest"]["Item"]  # a query gives a row's binary as base64
-                self._store(table, item | ({"body": {"B": b64encode(item["body"]["B"])}} if "body" in item else {}))
+                self._store(table, item | {"results": {"B": b64encode(item["results"]["B"])}})
         return {"UnprocessedItems": {table: left} if left else {}}
 
     @fallible

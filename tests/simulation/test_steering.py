@@ -78,7 +78,8 @@ def test_a_batch_goes_ahead_of_its_equals_only_if_it_would_miss_its_deadline(win
     others = [world.submit(["plain"] * 450) for _ in range(3)]
     batch_id = world.submit(["plain"] * 450, window=window)
     assert finish(world, *others, batch_id) == []
-    assert between(world, batch_id, 10, 50) / (40 * 8) == pytest.approx(share, abs=0.05)
+    calls = [between(world, each, 10, 50) for each in (batch_id, *others)]
+    assert calls[0] / sum(calls) == pytest.approx(share, abs=0.05)
 
 
 def test_owners_share_a_busy_model_by_their_weights():

@@ -44,8 +44,8 @@ def write_all(client: "DynamoDBClient", table: str, writes: list[Any], what: str
                 break
 
 
-def delete_partition(client: "DynamoDBClient", table: str, pk: str) -> int:
-    """Returns how many items it held."""
+def delete_partition(client: "DynamoDBClient", table: str, pk: str) -> list[str]:
+    """Returns the sort keys that it held."""
     pages = query(
         client,
         TableName=table,
@@ -54,9 +54,9 @@ def delete_partition(client: "DynamoDBClient", table: str, pk: str) -> int:
         ProjectionExpression="pk, sk",
         ConsistentRead=True,
     )
-    writes = [{"DeleteRequest": {"Key": key}} for page in pages for key in page]
-    write_all(client, table, writes, "erase items")
-    return len(writes)
+    keys = [key for page in pages for key in page]
+    write_all(client, table, [{"DeleteRequest": {"Key": key}} for key in keys], "erase items")
+    return [key["sk"]["S"] for key in keys]
 
 
 def skip(key: Key[Any], error: UnreadableRecord) -> None:

@@ -1,33 +1,18 @@
-"""Spares DynamoDB's bulk calls botocore's walk over each attribute, which is much of what a result row costs.
+"""Spares a DynamoDB query botocore's walk over each attribute, which is much of what reading result rows costs.
 
-Their parameters and items already have the shape that goes over the wire. The one difference: a query gives a binary
-value as base64.
+Items already have the shape that comes over the wire. The one difference: a binary value stays in base64.
 """
 
 from typing import Any
 
 import msgspec
 
-Fields = dict[str, Any]
-
 
 def use_plain_json(dynamodb: Any) -> None:
-    events = dynamodb.meta.events
-    events.register("before-parameter-build.dynamodb.BatchWriteItem", _set_aside)
-    events.register("before-call.dynamodb.BatchWriteItem", _put_back)
-    events.register("before-parse.dynamodb.Query", _parse)
+    dynamodb.meta.events.register("before-parse.dynamodb.Query", _parse)
 
 
-def _set_aside(params: Fields, context: Fields, **_: object) -> None:
-    context["plain_json"] = msgspec.json.encode(params)
-    params["RequestItems"] = {table: [] for table in params["RequestItems"]}
-
-
-def _put_back(params: Fields, context: Fields, **_: object) -> None:
-    params["body"] = context["plain_json"]
-
-
-def _parse(response_dict: Fields, customized_response_dict: Fields, **_: object) -> None:
+def _parse(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
     if response_dict["status_code"] == 200:
         customized_response_dict |= msgspec.json.decode(response_dict["body"])
         response_dict["body"] = b"{}"

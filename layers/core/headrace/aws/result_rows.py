@@ -1,9 +1,16 @@
-"""Results in DynamoDB: one row per line, keyed by shard, position and the writing claim's epoch."""
+"""Results in DynamoDB. A row holds those of one flush that lie in one block of a shard's positions.
+
+So the faster a model answers, the fewer writes a line costs, and a page of results still reads little that it does
+not want. A row's sort key is `BLOCK#EPOCH#FLUSH#COUNT`, with the writing claim's epoch, so none is ever overwritten.
+"""
 
 import zlib
 from base64 import b64decode
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from headrace.aws.dynamodb import Item, delete_partition, query, write_all
 from headrace.aws.read_ahead import read_ahead
@@ -15,24 +22,27 @@ from headrace.domain.shards import Shard, positions
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
-ROW_FORMAT = 1
+ROW_FORMAT = 2  # in format 1 a row held one result, under `POSITION#EPOCH`
+BLOCK = 50  # positions; part of the format
 ROW_OVERHEAD = 100  # bytes of keys and attribute names
 PACK_PRICE = 8  # one S3 PUT costs as much as this many write units, of 1 KB each
 WHOLE_PACKS_BELOW = 64 << 10  # the mean result size up to which all of a shard's packs fit in memory
 LARGEST_CARRIED = 32 << 10  # a longer one is worth a request of its own
 LARGE_AT_ONCE = 4
 
+_Entries = dict[int, bytes | tuple[int, int]]  # by position: a result, or its offset and length in the flush's pack
+_decode_entries = msgspec.msgpack.Decoder(_Entries).decode
 
-class Row(NamedTuple):
-    """A result line, compressed."""
+
+class Compressed(NamedTuple):
+    """A result line."""
 
     body: bytes  # empty while it is only in its pack
     pack: tuple[str, int, int] | None = None  # the pack's name, and an offset and length in it
 
     @classmethod
-    def of(cls, text: bytes) -> "Row":
-        # For a short line, setting up a full window takes longer than compressing.
-        return cls(zlib.compress(text, 1, min(max(len(text).bit_length(), 10), zlib.MAX_WBITS)))
+    def of(cls, text: bytes) -> "Compressed":
+        return cls(zlib.compress(text, 1))
 
 
 class RowMissing(LookupError):
@@ -46,63 +56,67 @@ class Rows:
 
     def put(self, shard_id: str, epoch: int, flush: int, texts: Mapping[int, bytes], ttl: int) -> None:
         """Store result lines. Those too long for one write unit share a pack in S3, where that is cheaper."""
-        bodies = {position: Row.of(text).body for position, text in texts.items()}
+        bodies = {position: Compressed.of(text).body for position, text in texts.items()}
         extra_units = {position: (len(body) + ROW_OVERHEAD) // 1024 for position, body in bodies.items()}
-        use_pack = sum(extra_units.values()) > PACK_PRICE
-        pack_name, pack, writes = f"{epoch}-{flush}", bytearray(), []
+        use_pack, pack = sum(extra_units.values()) > PACK_PRICE, bytearray()
+        blocks: defaultdict[int, _Entries] = defaultdict(dict)
         for position, body in bodies.items():
-            row: dict[str, Any] = {
-                "pk": {"S": shard_id},
-                "sk": {"S": f"{position:04d}#{epoch:06d}"},
-                "format": {"N": str(ROW_FORMAT)},
-                "ttl": {"N": str(ttl)},
-            }
             if use_pack and extra_units[position]:
-                row["pack"] = {"S": f"{pack_name} {len(pack)} {len(body)}"}
+                blocks[_block_of(position)][position] = len(pack), len(body)
                 pack += body
             else:
-                row["body"] = {"B": body}
-            writes.append({"PutRequest": {"Item": row}})
+                blocks[_block_of(position)][position] = body
         if pack:
-            self._objects.write(self._pack(_pack_name(shard_id, pack_name)), bytes(pack))
-        write_all(self._client, self._table, writes, "store results")
+            self._objects.write(self._pack(_pack_name(shard_id, f"{epoch}-{flush}")), bytes(pack))
+        rows = (
+            {
+                "pk": {"S": shard_id},
+                "sk": {"S": f"{block:04d}#{epoch:06d}#{flush}#{len(entries)}"},
+                "format": {"N": str(ROW_FORMAT)},
+                "ttl": {"N": str(ttl)},
+                "results": {"B": msgspec.msgpack.encode(entries)},
+            }
+            for block, entries in blocks.items()
+        )
+        write_all(self._client, self._table, [{"PutRequest": {"Item": row}} for row in rows], "store results")
 
     def erase(self, shard_id: str) -> int:
-        """Returns how many rows there were. Their packs go with the batch's other objects."""
-        return delete_partition(self._client, self._table, shard_id)
+        """Returns how many results there were. Their packs go with the batch's other objects."""
+        keys = (key.split("#") for key in delete_partition(self._client, self._table, shard_id))
+        return sum(int(fields[3]) if fields[3:] else 1 for fields in keys)
 
     def texts(self, shard: Shard, wanted: int = -1) -> Iterator[bytes]:
         """The result lines, by position, that the shard's record counts as done and that have a bit in `wanted`."""
-        return (zlib.decompress(row.body) for row in self._fetched(shard, wanted & shard.done))
+        return (zlib.decompress(result.body) for result in self._fetched(shard, wanted & shard.done))
 
-    def measured(self, shard: Shard) -> Iterator[tuple[int, Row]]:
-        """The same for a whole shard, as the size of each line and a small row to give to `opened` later."""
-        for row in self._fetched(shard, shard.done):
-            is_large = row.pack and len(row.body) > LARGEST_CARRIED
-            yield len(zlib.decompress(row.body)), Row(b"", row.pack) if is_large else Row(row.body)
+    def measured(self, shard: Shard) -> Iterator[tuple[int, Compressed]]:
+        """The same for a whole shard, as the size of each line and something small to give to `opened` later."""
+        for body, pack in self._fetched(shard, shard.done):
+            is_large = pack and len(body) > LARGEST_CARRIED
+            yield len(zlib.decompress(body)), Compressed(b"", pack) if is_large else Compressed(body)
 
-    def opened(self, rows: Sequence[Row]) -> Iterator[bytes]:
-        filled = read_ahead(self._filled, rows, LARGE_AT_ONCE) if any(row.pack for row in rows) else rows
-        return (zlib.decompress(row.body) for row in filled)
+    def opened(self, results: Sequence[Compressed]) -> Iterator[bytes]:
+        filled = read_ahead(self._filled, results, LARGE_AT_ONCE) if any(each.pack for each in results) else results
+        return (zlib.decompress(result.body) for result in filled)
 
-    def _fetched(self, shard: Shard, wanted: int) -> Iterator[Row]:
-        rows = self._committed(shard, wanted) if wanted else []
+    def _fetched(self, shard: Shard, wanted: int) -> Iterator[Compressed]:
+        results = self._committed(shard, wanted) if wanted else []
         if shard.tally.size >= WHOLE_PACKS_BELOW * shard.tally.lines:
-            return read_ahead(self._filled, rows, LARGE_AT_ONCE)
-        spans: dict[str, tuple[int, int]] = {}  # of each pack, from the first wanted row to the end of the last
-        for name, offset, length in (row.pack for row in rows if row.pack):
+            return read_ahead(self._filled, results, LARGE_AT_ONCE)
+        spans: dict[str, tuple[int, int]] = {}  # of each pack, from the first wanted result to the end of the last
+        for name, offset, length in (result.pack for result in results if result.pack):
             first, end = spans.get(name, (offset, offset))
             spans[name] = min(first, offset), max(end, offset + length)
-        wholes = (Row(b"", (name, first, end - first)) for name, (first, end) in spans.items())
+        wholes = (Compressed(b"", (name, first, end - first)) for name, (first, end) in spans.items())
         pieces = dict(zip(spans, read_ahead(self._filled, wholes, 8), strict=True))
 
         def cut_out(name: str, offset: int, length: int) -> bytes:
             start = offset - spans[name][0]
             return pieces[name].body[start : start + length]
 
-        return (Row(cut_out(*row.pack), row.pack) if row.pack else row for row in rows)
+        return (Compressed(cut_out(*result.pack), result.pack) if result.pack else result for result in results)
 
-    def _committed(self, shard: Shard, wanted: int) -> list[Row]:
+    def _committed(self, shard: Shard, wanted: int) -> list[Compressed]:
         places = list(positions(wanted))
         pages = query(
             self._client,
@@ -110,34 +124,50 @@ class Rows:
             KeyConditionExpression="pk = :shard AND sk BETWEEN :first AND :end",
             ExpressionAttributeValues={
                 ":shard": {"S": shard.id},
-                ":first": {"S": f"{places[0]:04d}"},
+                ":first": {"S": f"{_block_of(places[0]):04d}"},
                 ":end": {"S": f"{places[-1] + 1:04d}"},
             },
-            ProjectionExpression="sk, #format, #body, #pack",
-            ExpressionAttributeNames={f"#{name}": name for name in ("format", "body", "pack")},
             ConsistentRead=True,
         )
-        # Of several rows for one line, the last is the committed one: no later claim had the line.
-        items = {int(item["sk"]["S"][:4]): item for page in pages for item in page}
-        if missing := [position for position in places if position not in items]:
+        found: dict[int, Compressed] = {}
+        # Of several results for one line, that of the last claim is the committed one: no later claim had the line.
+        for row in sorted((row for page in pages for row in page), key=lambda row: row["sk"]["S"].split("#")[1]):
+            found |= _results_in(shard.id, row)
+        if missing := [position for position in places if position not in found]:
             raise RowMissing(shard, missing[0])
-        return [_row(shard.id, items[position]) for position in places]
+        return [found[position] for position in places]
 
-    def _filled(self, row: Row) -> Row:
-        return Row(self._objects.read(self._pack(row.pack[0]), row.pack[1:]), row.pack) if row.pack else row
+    def _filled(self, result: Compressed) -> Compressed:
+        pack = result.pack
+        return Compressed(self._objects.read(self._pack(pack[0]), pack[1:]), pack) if pack else result
 
     def _pack(self, name: str) -> Location:
         return Location(self._bucket, f"batches/{name}")
+
+
+def _block_of(position: int) -> int:
+    return position - position % BLOCK
 
 
 def _pack_name(shard_id: str, flush: str) -> str:
     return f"{shard_id}.packs/{flush}"
 
 
-def _row(shard_id: str, item: Item) -> Row:
-    if (written := int(item["format"]["N"])) > ROW_FORMAT:
+def _results_in(shard_id: str, row: Item) -> dict[int, Compressed]:
+    if (written := int(row["format"]["N"])) > ROW_FORMAT:
         raise UnknownFormat(f"A result of {shard_id}", written, ROW_FORMAT)
-    if "body" in item:
-        return Row(b64decode(item["body"]["B"]))
-    flush, offset, length = item["pack"]["S"].split()
-    return Row(b"", (_pack_name(shard_id, flush), int(offset), int(length)))
+    if written == 1:
+        return {int(row["sk"]["S"][:4]): _only_result_in(shard_id, row)}
+    _, epoch, flush, _ = row["sk"]["S"].split("#")
+    pack = _pack_name(shard_id, f"{int(epoch)}-{flush}")
+    return {
+        position: Compressed(entry) if isinstance(entry, bytes) else Compressed(b"", (pack, *entry))
+        for position, entry in _decode_entries(b64decode(row["results"]["B"])).items()
+    }
+
+
+def _only_result_in(shard_id: str, row: Item) -> Compressed:
+    if "body" in row:
+        return Compressed(b64decode(row["body"]["B"]))
+    flush, offset, length = row["pack"]["S"].split()
+    return Compressed(b"", (_pack_name(shard_id, flush), int(offset), int(length)))

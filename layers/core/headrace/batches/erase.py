@@ -144,6 +144,6 @@ def _erase_records_and_files(stack: Stack, erasure: BatchErasure) -> Removed:
 
 def _erase_shard(stack: Stack, shard: Location) -> int:
     shard_id = shard.key.removeprefix("batches/")
-    rows = stack.rows.erase(shard_id)
+    results = stack.rows.erase(shard_id)
     stack.state.delete(Shard.at(shard_id))
-    return rows
+    return results

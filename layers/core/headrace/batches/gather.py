@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from headrace.aws.read_ahead import read_ahead
 from headrace.aws.reads import stored_backlogs
-from headrace.aws.result_rows import Row
+from headrace.aws.result_rows import Compressed
 from headrace.batches.progress import live_tally
 from headrace.batches.read_results import skipped_result, unsent_result
 from headrace.batches.stages import Job
@@ -19,7 +19,7 @@ from headrace.domain.stages import Work, task_weight
 SHARDS_AT_ONCE = 4
 LINE_WEIGHT = 400  # the memory that a result takes beside its text, or all of one that has yet to be made
 
-Entry = tuple[int, Row]  # a result, after its line's number
+Entry = tuple[int, Compressed]  # a result, after its line's number
 _Found = tuple[int, int, Entry]  # after its bucket and the size of its text
 
 
@@ -91,20 +91,20 @@ def _sources(job: Assembling) -> list[Callable[[], Iterator[_Found]]]:
 def _of_shard(job: Assembling, starts: list[int], name: str) -> Iterator[_Found]:
     stack, cuts = job.stack, job.plan.cuts
     shard, content = stack.state.need(Shard.at(name)), stack.batch_objects.shard(name)
-    rows = stack.rows.measured(shard)
+    results = stack.rows.measured(shard)
     for position, (number, custom_id, _) in enumerate(content.lines):
         cut = cut_of(starts, content.cut, number)
         if shard.done >> position & 1:
-            size, row = next(rows)
+            size, result = next(results)
             has_failed = shard.failed >> position & 1
-            yield cut + cuts if has_failed else cut, size, (number, row)
+            yield cut + cuts if has_failed else cut, size, (number, result)
         else:
             text = unsent_result(job.batch, content.cut, number, custom_id)
-            yield cut + cuts, len(text), (number, Row.of(text))
+            yield cut + cuts, len(text), (number, Compressed.of(text))
 
 
 def _skipped_in(job: Assembling, number: int) -> Iterator[_Found]:
     cut = job.stack.batch_objects.cut(job.batch.id, number)
     for line in cut.skipped:
         text = skipped_result(job.batch, cut, line)
-        yield number + job.plan.cuts, len(text), (line.number, Row.of(text))
+        yield number + job.plan.cuts, len(text), (line.number, Compressed.of(text))

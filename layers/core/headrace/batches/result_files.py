@@ -62,7 +62,7 @@ def write(job: Assembling, task: int) -> None:
     stretch = blueprint.stretches[task]
     location, upload = _location(job, stretch.file), job.work.uploads.get(NAMES[stretch.file])
     entries = sorted(job.scratch.items(blueprint.runs, stretch.first_bucket, list[Entry], stretch.buckets))
-    parts = enumerate(_parts(job.stack.rows.opened([row for _, row in entries]), stretch), stretch.first_part)
+    parts = enumerate(_parts(job.stack.rows.opened([result for _, result in entries]), stretch), stretch.first_part)
     if upload:
         in_parallel(lambda part: objects.write_part(location, upload, *part), parts, PARTS_AT_ONCE)
     else:

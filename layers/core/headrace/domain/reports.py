@@ -24,7 +24,7 @@ class Removed(Report):
     """What one call removed. A call that carries on an earlier one counts only its own part."""
 
     objects: int = Field(default=0, description="In S3, each version counted.")
-    results: int = Field(default=0, description="Rows of the results table.")
+    results: int = Field(default=0, description="Result lines in the results table.")
 
     def __add__(self, other: "Removed") -> "Removed":
         return Removed(objects=self.objects + other.objects, results=self.results + other.results)

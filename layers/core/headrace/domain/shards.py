@@ -54,7 +54,7 @@ class Shard(Record):
     id: str
     size: int
     keep_until: int
-    done: int = 0  # a row counts only once its bit is set here
+    done: int = 0  # a result counts only once its bit is set here
     failed: int = 0
     tally: Tally = field(default_factory=Tally)
     claims: dict[str, Claim] = field(default_factory=dict)
