@@ -21,7 +21,7 @@ from headrace.aws.stack import quiet_the_collector
 from headrace.batches.assemble import assemble
 from headrace.batches.create import Options, new_batch
 from headrace.batches.gather import SHARDS_AT_ONCE
-from headrace.batches.shard_lines import read_lines, store_results
+from headrace.batches.shard_lines import read_lines
 from headrace.batches.split import split
 from headrace.batches.stages import Call
 from headrace.domain.batches import Batch
@@ -154,8 +154,8 @@ def _answer(folder: Path) -> None:
     for number in range(backlog.shards):
         lines, size = read_lines(stack, backlog, number, -1), 0
         for flush, members in groupby(enumerate(lines), key=lambda pair: pair[0] // FLUSH_LINES):
-            texts = {line.place: _result(line.id, line.custom_id, line.body, line.place.number) for _, line in members}
-            store_results(stack, backlog, number, 1, flush, texts)
+            texts = {line.position: _result(line.id, line.custom_id, line.body) for _, line in members}
+            stack.rows.put(backlog.shard_id(number), 1, flush, texts, backlog.keep_until)
             size += sum(map(len, texts.values()))
         shard = Shard(backlog.shard_id(number), len(lines), batch.keep_until, done=(1 << len(lines)) - 1)
         shard.tally = Tally(completed=len(lines), size=size)
@@ -165,7 +165,7 @@ def _answer(folder: Path) -> None:
     stack.state.change(batch.key, lambda latest: latest.finalize("completed", stack.now()))
 
 
-def _result(line_id: str, custom_id: str, body: bytes, seed: int) -> bytes:
-    answer = prose(seed, 2000) + json.loads(body)["messages"][0]["content"][-20:]
+def _result(line_id: str, custom_id: str, body: bytes) -> bytes:
+    answer = prose(int(custom_id[1:]), 2000) + json.loads(body)["messages"][0]["content"][-20:]
     response = {"status_code": 200, "request_id": line_id, "body": {"choices": [{"message": {"content": answer}}]}}
     return json.dumps({"id": line_id, "custom_id": custom_id, "response": response, "error": None}).encode() + b"\n"

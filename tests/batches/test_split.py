@@ -68,7 +68,7 @@ def test_a_line_says_what_it_shares_with_the_one_before_it_in_the_same_claim(rig
     batch_id = rig.upload(jsonl(chat("chat", [f"{text(n // 2, 150)} {n}" for n in range(4)])))
     (whole,) = shards(rig, batch_id)
     assert [line.shared for line in whole] == [0, 128, 0, 128]
-    wanted = 1 << whole[1].place.position | 1 << whole[3].place.position
+    wanted = 1 << whole[1].position | 1 << whole[3].position
     assert [line.shared for line in read_lines(rig.stack, rig.batch(batch_id).backlogs()[0], 0, wanted)] == [0, 0]
 
 
@@ -111,7 +111,7 @@ def test_a_worker_of_the_first_release_gives_a_shards_lines_their_own_ids(rig):
         lines: list[tuple[int, str, bytes]]
 
     batch_id = rig.upload(jsonl(chat("chat", [text(n, 200) for n in range(12)])))
-    lines = sorted(shards(rig, batch_id)[0], key=lambda line: line.place.position)
+    lines = sorted(shards(rig, batch_id)[0], key=lambda line: line.position)
     stored = rig.s3.get_object(Bucket="test-data", Key=f"batches/{batch_id}/shards/0-0")["Body"].read()
     shard = msgspec.msgpack.decode(stored[1:], type=FirstShard)
     assert stored[0] == 1

@@ -1,12 +1,11 @@
-"""A shard's lines on their way to a worker, and their results on the way back."""
+"""A shard's lines on their way to a worker."""
 
 import sys
-from collections.abc import Mapping
 
 from headrace.aws.stack import Stack
 from headrace.domain.backlogs import Backlog
 from headrace.domain.ordering import Sortable, sending_order
-from headrace.domain.plans import Place, ShardLine, ShardLines
+from headrace.domain.plans import ShardLine, ShardLines
 from headrace.domain.prompts import key_and_answer
 from headrace.domain.results import result_id
 
@@ -21,7 +20,7 @@ def read_lines(stack: Stack, backlog: Backlog, shard: int, wanted: int) -> list[
         if wanted >> position & 1:
             number, custom_id, body = content.lines[position]
             line_id = result_id(backlog.batch_id, content.cut, number)
-            lines.append(ShardLine(Place(position, content.cut, number), line_id, custom_id, body, shared))
+            lines.append(ShardLine(position, line_id, custom_id, body, shared))
             shared = sys.maxsize
     return lines
 
@@ -31,11 +30,3 @@ def _order_of(content: ShardLines) -> list[tuple[int, int]]:
     described = (key_and_answer(b'{"body":%b}' % line.body) for line in content.lines)
     turns = sending_order(Sortable(key, position, answer, 0) for position, (key, answer) in enumerate(described))
     return [(turn.number, turn.shared) for turn in turns]
-
-
-def store_results(
-    stack: Stack, backlog: Backlog, shard: int, epoch: int, flush: int, texts: Mapping[Place, bytes]
-) -> None:
-    """Store result lines under a claim's epoch. They count only once the shard's record says so."""
-    by_position = {place.position: text for place, text in texts.items()}
-    stack.rows.put(backlog.shard_id(shard), epoch, flush, by_position, backlog.keep_until)

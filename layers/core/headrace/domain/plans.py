@@ -108,19 +108,10 @@ def cut_of(starts: list[int], named: int, line: int) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Where a line stands, which is all that storing its result needs."""
-
-    position: int  # in its shard
-    cut: int
-    number: int  # in the input
-
-
-@dataclass(frozen=True, slots=True)
 class ShardLine:
     """A line as a worker gets it."""
 
-    place: Place
+    position: int  # in its shard
     id: str  # of its result
     custom_id: str
     body: bytes

@@ -6,7 +6,7 @@ from headrace.aws.reads import open_shards
 from headrace.aws.s3 import Gone
 from headrace.aws.stack import Stack
 from headrace.batches.lifecycle import give_up
-from headrace.batches.shard_lines import read_lines, store_results
+from headrace.batches.shard_lines import read_lines
 from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.results import Result
@@ -58,8 +58,8 @@ class Flush:
 
 def store_rows(stack: Stack, flush: Flush) -> None:
     holding = flush.holding
-    texts = {holding.places[position]: result.text for position, result in flush.results.items()}
-    store_results(stack, holding.backlog, holding.shard, holding.claim.epoch, flush.number, texts)
+    texts = {position: result.text for position, result in flush.results.items()}
+    stack.rows.put(holding.shard_id, holding.claim.epoch, flush.number, texts, holding.backlog.keep_until)
 
 
 def commit(stack: Stack, flush: Flush) -> Claim | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from headrace.domain.backlogs import Backlog
-from headrace.domain.plans import Place, ShardLine
+from headrace.domain.plans import ShardLine
 from headrace.domain.replies import Example
 from headrace.domain.results import Result
 from headrace.domain.shards import Claim, Marks, Shard
@@ -20,7 +20,6 @@ class Holding:
     token: str
     claim: Claim
     unfinished: int  # the lines that wait or are in flight here
-    places: dict[int, Place] = field(default_factory=dict)
     body_bytes: int = 0
     results: dict[int, Result] = field(default_factory=dict)
     result_bytes: int = 0
@@ -37,12 +36,11 @@ class Holding:
         return bool(self.results or self.marks) or self.unfinished != self.claim.lines
 
     def jobs(self, shard: Shard, lines: list[ShardLine]) -> list["Job"]:
-        self.places = {line.place.position: line.place for line in lines}
         self.body_bytes = sum(len(line.body) for line in lines)
         self.is_whole = len(shard.claims) == 1
         return [
-            Job(self, position, line.id, line.custom_id, line.body, shard.marks.get(position, Marks()), line.shared)
-            for position, line in zip(self.places, lines, strict=True)
+            Job(self, it.position, it.id, it.custom_id, it.body, shard.marks.get(it.position, Marks()), it.shared)
+            for it in lines
         ]
 
     def flushed(self, results: dict[int, Result], marks: dict[int, Marks]) -> None:
