@@ -24,7 +24,7 @@ from headrace.domain.owners import Owner, OwnerLimits, Roster
 from headrace.domain.profiles import Profile
 from headrace.domain.quarantine import Quarantine
 from headrace.domain.receipts import Receipt
-from headrace.domain.records import FORMAT, Key, Record
+from headrace.domain.records import FORMAT, Key, NamedRecord, Record
 from headrace.domain.registrations import LaterSettings, Registration
 from headrace.domain.results import Tally
 from headrace.domain.shards import Shard, bits
@@ -133,7 +133,8 @@ def test_a_row_of_several_results_opens_with_its_pack(stack, records):
 def test_every_kind_of_record_is_pinned():
     items = (entry.get("item", {}) for number in FORMATS for entry in entries_of(number))
     pinned = {key_of(item).kind.__name__ for item in items if "data" in item}
-    assert {kind.__name__ for kind in Record.__subclasses__()} == pinned
+    kinds = {*Record.__subclasses__(), *NamedRecord.__subclasses__()} - {NamedRecord}
+    assert {kind.__name__ for kind in kinds} == pinned
 
 
 @pytest.mark.parametrize("caught", ["completed", "assembling", "running", "splitting"])

@@ -9,12 +9,12 @@ by the one write of this record.
 """
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, Self
+from typing import Literal
 
 from headrace.domain.capacity import Capacity
 from headrace.domain.faults import quoted
 from headrace.domain.recipes import Recipe
-from headrace.domain.records import Key, Record
+from headrace.domain.records import NamedRecord
 
 State = Literal["down", "deploying", "ready", "removing"]
 StageName = Literal["weights", "create", "start", "check", "remove"]
@@ -49,8 +49,8 @@ class Failure:
 
 
 @dataclass
-class Deployment(Record):
-    PARTITION: ClassVar[str] = "deployment"
+class Deployment(NamedRecord):
+    PARTITION = "deployment"
 
     model: str
     state: State = "down"
@@ -67,14 +67,6 @@ class Deployment(Record):
     capacity: Capacity = field(default_factory=Capacity)
     removed_because: str | None = None
     snag: str | None = None  # why the removal is not getting on
-
-    @classmethod
-    def at(cls, model: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, model)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.model)
 
     @property
     def is_moving(self) -> bool:

@@ -1,17 +1,17 @@
 """What is still to be erased. It is noted before anything is removed, so the sweeper finishes what is interrupted."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from headrace.domain.batches import Batch
 from headrace.domain.files import File, Location
 from headrace.domain.ids import derived_id
-from headrace.domain.records import Key, Record
+from headrace.domain.records import Key, NamedRecord, Record
 
 
 @dataclass
-class FileErasure(Record):
-    PARTITION: ClassVar[str] = "file-erasure"
+class FileErasure(NamedRecord):
+    PARTITION = "file-erasure"
 
     id: str
     owner: str
@@ -22,18 +22,10 @@ class FileErasure(Record):
     def of(cls, file: File) -> Self:
         return cls(file.id, file.owner, file.location, file.upload_id)
 
-    @classmethod
-    def at(cls, file_id: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, file_id)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.id)
-
 
 @dataclass
-class BatchErasure(Record):
-    PARTITION: ClassVar[str] = "batch-erasure"
+class BatchErasure(NamedRecord):
+    PARTITION = "batch-erasure"
 
     id: str
     owner: str
@@ -46,14 +38,6 @@ class BatchErasure(Record):
         # Derived, since a batch that failed while it was assembled may have a file that it never published.
         file_ids = [derived_id("file-", batch.id, kind) for kind in ("output", "error")]
         return cls(batch.id, batch.owner, batch.output_prefix, file_ids, batch.retry_of)
-
-    @classmethod
-    def at(cls, batch_id: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, batch_id)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.id)
 
 
 @dataclass

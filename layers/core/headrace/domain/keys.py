@@ -7,7 +7,7 @@ import secrets
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from headrace.domain.records import Key, Record
+from headrace.domain.records import Key, NamedRecord, Record
 
 
 @dataclass
@@ -58,21 +58,13 @@ def _digest(text: str) -> str:
 
 
 @dataclass
-class KeyUse(Record):
+class KeyUse(NamedRecord):
     """The last day on which a key was used. It is in the state table, since no function may write the registry."""
 
-    PARTITION: ClassVar[str] = "key-use"
+    PARTITION = "key-use"
 
     id: str
     date: str
-
-    @classmethod
-    def at(cls, key_id: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, key_id)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.id)
 
     def note(self, date: str) -> None:
         self.date = max(self.date, date)

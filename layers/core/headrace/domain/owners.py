@@ -2,11 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
 
 from headrace.domain.errors import InvalidValue
 from headrace.domain.faults import quoted
-from headrace.domain.records import Key, Record
+from headrace.domain.records import NamedRecord
 
 DEFAULT_OWNER = "default"
 OWNER_NAME_RULE = "1 to 64 letters, digits, dots, hyphens or underscores, starting with a letter or digit"
@@ -23,42 +22,26 @@ def check_owner_name(text: str) -> None:
 
 
 @dataclass
-class Owner(Record):
+class Owner(NamedRecord):
     """An owner's settings. An owner without a record has the defaults."""
 
-    PARTITION: ClassVar[str] = "owner"
+    PARTITION = "owner"
 
     name: str
     requests_per_minute: int | None = None
     webhook_url: str | None = None
 
-    @classmethod
-    def at(cls, name: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, name)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.name)
-
 
 @dataclass
-class OwnerLimits(Record):
+class OwnerLimits(NamedRecord):
     """The settings that came after release 0.1, whose `owners set` would erase them from the owner's record."""
 
-    PARTITION: ClassVar[str] = "owner-limits"
+    PARTITION = "owner-limits"
 
     name: str
     models: list[str] | None = None  # None allows all
     monthly_tokens: int | None = None
     weight: int = 1
-
-    @classmethod
-    def at(cls, name: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, name)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.name)
 
     def allows(self, model: str) -> bool:
         return self.models is None or model in self.models
@@ -73,21 +56,13 @@ class TooManyBatches(Exception):
 
 
 @dataclass
-class Roster(Record):
+class Roster(NamedRecord):
     """An owner's unfinished batches. It enforces their limit, and tells the sweeper what to look after."""
 
-    PARTITION: ClassVar[str] = "roster"
+    PARTITION = "roster"
 
     owner: str
     batches: dict[str, int] = field(default_factory=dict)  # id -> when it was entered
-
-    @classmethod
-    def at(cls, owner: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, owner)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.owner)
 
     def enter(self, batch_id: str, now: float, *, even_if_full: bool = False) -> None:
         if batch_id not in self.batches and len(self.batches) >= MAX_UNFINISHED and not even_if_full:

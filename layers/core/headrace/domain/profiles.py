@@ -1,9 +1,8 @@
 """What the last `headrace models profile` measured."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
 
-from headrace.domain.records import Key, Record
+from headrace.domain.records import NamedRecord
 
 
 @dataclass(frozen=True)
@@ -14,18 +13,10 @@ class Rates:
 
 
 @dataclass
-class Profile(Record):
-    PARTITION: ClassVar[str] = "profile"
+class Profile(NamedRecord):
+    PARTITION = "profile"
 
     model: str
     measured_at: int
     levels: list[Rates]
     recommended: int | None
-
-    @classmethod
-    def at(cls, model: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, model)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.model)

@@ -5,8 +5,8 @@ writes the result on condition that nobody wrote in between. A write whose reply
 again, so every transition must be harmless to repeat.
 """
 
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from dataclasses import dataclass, fields
+from typing import ClassVar, Generic, Self, TypeVar
 
 FORMAT = 2  # of the stack's own objects; migrations.py has each kind of record's
 # A bucket's rule acts at the midnight after its term, or later. Erasing finds an owner's objects by their records,
@@ -36,6 +36,21 @@ class Record:
     @property
     def listing(self) -> "Listing | None":
         return None
+
+
+@dataclass
+class NamedRecord(Record):
+    """All of its kind share one partition, so that one query lists them. Its first field is its name there."""
+
+    PARTITION: ClassVar[str]
+
+    @classmethod
+    def at(cls, name: str) -> "Key[Self]":
+        return Key(cls, cls.PARTITION, name)
+
+    @property
+    def key(self) -> "Key[Self]":
+        return self.at(getattr(self, fields(self)[0].name))
 
 
 R = TypeVar("R", bound=Record)

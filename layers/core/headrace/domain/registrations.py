@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import ValidationError
 
 from headrace.domain.errors import NotFound
 from headrace.domain.faults import quoted
 from headrace.domain.models import Deploy, Model
-from headrace.domain.records import Key, Record, UnreadableRecord
+from headrace.domain.records import NamedRecord, UnreadableRecord
 
 Json = dict[str, Any]
 
@@ -56,21 +56,13 @@ def as_first_released(settings: Json) -> Json:
 
 
 @dataclass
-class Registration(Record):
-    PARTITION: ClassVar[str] = "model"
+class Registration(NamedRecord):
+    PARTITION = "model"
 
     name: str
     definition: Json
     created_at: int
     deactivated: str | None = None  # why it takes no new batches
-
-    @classmethod
-    def at(cls, name: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, name)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.name)
 
     def redefine(self, definition: Json) -> None:
         self.definition, self.deactivated = definition, None
@@ -83,21 +75,13 @@ class Registration(Record):
 
 
 @dataclass
-class LaterSettings(Record):
-    PARTITION: ClassVar[str] = "model-settings"
+class LaterSettings(NamedRecord):
+    PARTITION = "model-settings"
 
     name: str
     created_at: int  # the registration's, so that a model that was removed and added again starts clean
     settings: Json = field(default_factory=dict)
     stand_ins: Json = field(default_factory=dict)  # what the registration holds in the place of some of them
-
-    @classmethod
-    def at(cls, name: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, name)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.name)
 
     def redefine(self, settings: Json, created_at: int) -> None:
         definition = as_first_released(settings)

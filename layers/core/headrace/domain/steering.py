@@ -11,7 +11,7 @@ from headrace.domain.backlogs import Backlog
 from headrace.domain.batches import Batch
 from headrace.domain.errors import Declined, Forbidden
 from headrace.domain.faults import quoted
-from headrace.domain.records import Key, Record
+from headrace.domain.records import Key, NamedRecord, Record
 
 Party = Literal["owner", "operator"]
 
@@ -63,20 +63,12 @@ class Controls(Record):
 
 
 @dataclass
-class ModelPause(Record):
+class ModelPause(NamedRecord):
     """It exists while the model is paused. It is in the state table, since the API may write it."""
 
-    PARTITION: ClassVar[str] = "paused-model"
+    PARTITION = "paused-model"
 
     model: str
-
-    @classmethod
-    def at(cls, model: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, model)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.model)
 
 
 @dataclass(frozen=True)

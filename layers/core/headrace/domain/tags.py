@@ -1,10 +1,10 @@
 """What lets a listing find ended batches by status and model, without reading the others."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from headrace.domain.batches import Batch
-from headrace.domain.records import Key, Listing, Record
+from headrace.domain.records import Key, Listing, NamedRecord, Record
 
 
 def listing_name(owner: str, status: str | None = None, model: str | None = None) -> str:
@@ -44,22 +44,14 @@ class Tag(Record):
 
 
 @dataclass
-class Tagging(Record):
+class Tagging(NamedRecord):
     """How far the sweeper has tagged an owner's earlier batches, which release 0.1 left without tags."""
 
-    PARTITION: ClassVar[str] = "tagging"
+    PARTITION = "tagging"
 
     owner: str
     past: str | None = None
     done: bool = False
-
-    @classmethod
-    def at(cls, owner: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, owner)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.owner)
 
     def advance(self, past: str | None, done: bool) -> None:
         self.past, self.done = past, self.done or done

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import ClassVar, Self
 
 from headrace.domain.models import slug
-from headrace.domain.records import Key, Record
+from headrace.domain.records import NamedRecord
 
 LOADABLE = (".safetensors", ".bin", ".pt")  # what vLLM loads, the best first
 _FORMATS = (*LOADABLE, ".pth", ".ckpt", ".h5", ".msgpack", ".ot", ".onnx", ".onnx_data", ".gguf", ".tflite")
@@ -20,23 +19,15 @@ _HUB_WEIGHTS = re.compile(r"model[^/]*\.safetensors(\.index\.json)?")
 
 
 @dataclass
-class Weights(Record):
+class Weights(NamedRecord):
     """Written once every file of a source is in the data bucket."""
 
-    PARTITION: ClassVar[str] = "weights"
+    PARTITION = "weights"
 
     source: str
     revision: str
     size: int
     earlier: list[str] = field(default_factory=list)  # revisions whose files may be deleted
-
-    @classmethod
-    def at(cls, source: str) -> Key[Self]:
-        return Key(cls, cls.PARTITION, source)
-
-    @property
-    def key(self) -> Key[Self]:
-        return self.at(self.source)
 
     @property
     def folder(self) -> str:
