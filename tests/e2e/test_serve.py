@@ -146,7 +146,7 @@ def test_a_port_in_use_is_refused(local: Local, tmp_path: Path) -> None:
     ("option", "status", "cause"),
     [
         ("--unheard-of", 2, "--unheard-of"),
-        ("--parameter=RetentionDays", 2, "has no value"),
+        ("--parameter=RetentionDays", 2, "is not NAME=VALUE"),
         ("--parameter=Retention=9", 2, "RetentionDays"),
         ("--parameter=RetentionDays=1", 1, "not less than 8"),
     ],

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from headrace_cli.options import read_pairs
 from headrace_cli.problems import Problem
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def serve(
     as_json: Annotated[bool, typer.Option("--json", help="When ready, print one line of JSON.")] = False,
 ) -> None:
     """Run the whole stack on this machine, until Ctrl-C. It needs no AWS account."""
-    parameters = _read_parameters(parameter or [])
+    parameters = read_pairs("--parameter", parameter, "RetentionDays=14")
     require_local_extra()
     with until_stopped():
         from headrace.models.registry import apply_models
@@ -86,13 +87,6 @@ def until_stopped() -> Iterator[None]:
     finally:
         for each, handler in before.items():
             signal.signal(each, handler)
-
-
-def _read_parameters(given: list[str]) -> dict[str, str]:
-    for each in given:
-        if "=" not in each:
-            raise Problem(f'--parameter "{each}" has no value. Write it as in RetentionDays=14.', status=2)
-    return dict(each.split("=", 1) for each in given)
 
 
 def _as_json(stack: "LocalStack") -> str:

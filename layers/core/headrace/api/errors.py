@@ -12,8 +12,6 @@ from pydantic import ValidationError
 from headrace.api.shapes import Shape
 from headrace.aws.clients import Busy, code_of
 from headrace.aws.s3 import Gone
-from headrace.batches.retry import CannotRetry
-from headrace.domain.batches import CannotCancel
 from headrace.domain.errors import Conflict, Declined, Forbidden, NotFound
 from headrace.domain.owners import TooManyBatches
 from headrace.domain.records import UnreadableRecord
@@ -101,10 +99,6 @@ def _refusal_for(error: Exception) -> Refusal:
             return Refusal(status, error.code, str(error), error.param)
         case UnreadableRecord():
             return Refusal(500, "internal_error", str(error))
-        case CannotCancel():
-            return Refusal(409, "batch_not_cancellable", str(error))
-        case CannotRetry():
-            return Refusal(409, "batch_not_retryable", str(error))
         case TooManyBatches():
             return Refusal(429, "too_many_batches", str(error))
         case Gone():

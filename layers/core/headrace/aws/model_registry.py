@@ -35,11 +35,10 @@ class ModelRegistry:
 
     def usable(self, name: str) -> Model | None:
         """None unless it is registered and can be read."""
-        entry = self.entry(name)
-        return entry.model if entry and not entry.problem else None
+        return self.usable_among([name]).get(name)
 
     def usable_among(self, names: Sequence[str]) -> dict[str, Model]:
-        """Like `usable` for each, in one read."""
+        """In one read."""
         damaged: set[str] = set()
         keys: list[Key[Any]] = [*map(Registration.at, names), *map(LaterSettings.at, names)]
         records = self._table.get_many(keys, lambda key, _: damaged.add(key.sk))

@@ -115,8 +115,7 @@ class _Search:
     def __init__(self, stack: Stack, batch: Batch, wanted: Wanted) -> None:
         self._stack, self._batch, self._wanted = stack, batch, wanted
         self._contents = Contents(stack, batch.id)
-        self._is_published = batch.ended and batch.status != "failed"
-        self._kept = published_kinds(stack, batch) if self._is_published else {False, True}
+        self._kept = published_kinds(stack, batch) if batch.is_published else {False, True}
         self.stopped_at: str | None = None  # the id to go on from, if time ran out
 
     def entries(self, place: tuple[int, int] | None, most: int) -> Iterator[tuple[Cut, Entry]]:
@@ -177,7 +176,7 @@ class _Search:
             if not self._contents.has_failed(line):
                 is_cut = self._contents.shard(line).tally.truncated and is_truncated(batch.endpoint or "", text)
                 entry.outcome = "truncated" if is_cut else "answered"
-        elif self._is_published:
+        elif batch.is_published:
             text = unsent_result(batch, cut.named, line.number, line.custom_id)
         else:
             entry.outcome = "waiting"
@@ -189,4 +188,4 @@ class _Search:
         return entry
 
     def _has_failed(self, line: Placed) -> bool:
-        return self._contents.has_failed(line) or (self._is_published and not self._contents.is_done(line))
+        return self._contents.has_failed(line) or (self._batch.is_published and not self._contents.is_done(line))

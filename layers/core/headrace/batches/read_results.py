@@ -66,8 +66,7 @@ class _View:
 
     def __init__(self, stack: Stack, batch: Batch) -> None:
         self._batch, self._contents = batch, Contents(stack, batch.id)
-        self._is_published = batch.ended and batch.status != "failed"
-        self._shown = published_kinds(stack, batch) if self._is_published else {False, True}
+        self._shown = published_kinds(stack, batch) if batch.is_published else {False, True}
         self._opened = None if batch.ended else [backlog.opened for backlog in stored_backlogs(stack, batch)]
 
     @property
@@ -89,7 +88,7 @@ class _View:
         unsent = (
             (line.number, unsent_result(batch, cut.named, line.number, line.custom_id))
             for line in lines
-            if self._is_published and not contents.is_done(line)
+            if batch.is_published and not contents.is_done(line)
         )
         return heapq.merge(stored, skipped, unsent)
 

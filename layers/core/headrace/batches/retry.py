@@ -9,14 +9,15 @@ from headrace.aws.stack import Stack
 from headrace.batches.create import Options, batch_of
 from headrace.domain.batches import Batch
 from headrace.domain.bodies import LIMIT_OF, LIMITS
+from headrace.domain.errors import Conflict
 from headrace.domain.faults import quoted
 from headrace.domain.line_options import LineOptions, without_displaced
 
 MOST_OVERRIDE_BYTES = 32 << 10  # they are kept on the batch's record
 
 
-class CannotRetry(Exception):
-    pass
+class CannotRetry(Conflict):
+    code = "batch_not_retryable"
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
             input_tokens_details=InputTokensDetails(cached_tokens=tally.cached_tokens),
             output_tokens=tally.output_tokens,
             output_tokens_details=OutputTokensDetails(reasoning_tokens=tally.reasoning_tokens),
-            total_tokens=tally.input_tokens + tally.output_tokens,
+            total_tokens=tally.tokens,
         ),
         metadata=batch.metadata,
         on_invalid_line="skip" if batch.skip_invalid else "fail",
@@ -140,11 +140,11 @@ def batch_object(batch: Batch, tally: Tally, progress: Progress | None, diagnost
 
 
 def _efficiency(batch: Batch, tally: Tally) -> Efficiency | None:
-    if not (tokens := tally.input_tokens + tally.output_tokens):
+    if not tally.tokens:
         return None
     began, stopped = batch.times.get("in_progress"), batch.times.get("finalizing") or batch.times.get("cancelling")
     is_reported = tally.input_tokens and (tally.cache_reports or tally.cached_tokens)
     return Efficiency(
-        tokens_per_second=round(tokens / max(stopped - began, 1), 1) if began and stopped else None,
+        tokens_per_second=round(tally.tokens / max(stopped - began, 1), 1) if began and stopped else None,
         cached_share=round(tally.cached_tokens / tally.input_tokens, 4) if is_reported else None,
     )

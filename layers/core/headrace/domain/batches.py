@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from headrace.domain.backlogs import Backlog
-from headrace.domain.errors import NotFound
+from headrace.domain.errors import Conflict, NotFound
 from headrace.domain.faults import Fault, quoted
 from headrace.domain.files import Location
 from headrace.domain.line_options import LineOptions
@@ -37,7 +37,9 @@ def window_seconds(window: str) -> int:
     return seconds
 
 
-class CannotCancel(Exception):
+class CannotCancel(Conflict):
+    code = "batch_not_cancellable"
+
     def __init__(self, batch: "Batch") -> None:
         super().__init__(f"Batch {batch.id} is already {batch.status}, so it cannot be cancelled.")
 
@@ -117,6 +119,11 @@ class Batch(Record):
     @property
     def ended(self) -> bool:
         return self.status in ENDED
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it has ended with every line accounted for."""
+        return self.ended and self.status != "failed"
 
     @property
     def started(self) -> bool:
