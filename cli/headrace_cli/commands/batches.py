@@ -266,5 +266,7 @@ def delete(batch_id: BatchId, as_json: AsJson = False) -> None:
     if as_json:
         print_json(reply.model_dump())
     else:
-        removed = f"{counted(reply.removed.objects, 'object')} in S3 and {counted(reply.removed.results, 'result row')}"
+        removed = (
+            f"{counted(reply.removed.objects, 'object')} in S3 and {counted(reply.removed.results, 'stored result')}"
+        )
         print(f"Erased {reply.id}, with {removed}.", *reply.kept, sep="\n")

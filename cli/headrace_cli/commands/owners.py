@@ -120,8 +120,10 @@ def erase(
         return
     print(f"Erased {name}.")
     counts = {"Keys": done.keys, "Batches": done.batches, "Files": done.files}
-    for label, count in (counts | {"Objects in S3": done.removed.objects, "Result rows": done.removed.results}).items():
-        print(f"  {label:<15}{count:,}")
+    for label, count in (
+        counts | {"Objects in S3": done.removed.objects, "Stored results": done.removed.results}
+    ).items():
+        print(f"  {label:<16}{count:,}")
     print(*map(printable, done.kept), sep="\n")
 
 

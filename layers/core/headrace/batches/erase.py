@@ -81,8 +81,8 @@ def erase_batch(stack: Stack, erasure: BatchErasure, stop_at: float) -> tuple[Re
     for page in stack.removal.pages(bucket, f"batches/{erasure.id}/", OBJECTS_AT_A_TIME):
         shards = [each for each in page if _SHARD.fullmatch(each.key)][:SHARDS_AT_A_TIME]
         others = [each for each in page if not _SHARD.fullmatch(each.key)]
-        rows = sum(read_ahead(partial(_erase_shard, stack), shards, SHARDS_AT_A_TIME))
-        removed += Removed(objects=stack.removal.delete(shards + others), results=rows)
+        results = sum(read_ahead(partial(_erase_shard, stack), shards, SHARDS_AT_A_TIME))
+        removed += Removed(objects=stack.removal.delete(shards + others), results=results)
         if stack.now() >= stop_at:
             return removed, False
     stack.state.delete(erasure.key)
