@@ -1,6 +1,7 @@
 """Parquet, and the Arrow types of a table that is to be written as such."""
 
 from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time
 from types import NoneType
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from headrace_client.tables.reading import Reading
 GROUP_BYTES = 32 << 20
 
 _MISFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_MOMENT = pa.timestamp("us")  # for dates too, in a column that has times
 _KEPT_METADATA = (b"pandas", b"geo")  # Spark's lists the columns, and would hide the new ones
 
 
@@ -71,7 +73,9 @@ def _field(chunk: Chunk, name: str) -> pa.Field:
     if not isinstance(column := chunk.column(name), list):
         return pa.field(name, column.type)
     kinds = set(map(type, column)) - {NoneType}
-    if len(kinds) > 1 and kinds != {int, float}:  # Arrow would make 1.0 of True, and a date of a time
+    if kinds == {date, datetime}:
+        return pa.field(name, _MOMENT)
+    if len(kinds) > 1 and kinds != {int, float}:  # Arrow would make 1.0 of True
         return _text(name)
     try:
         return pa.field(name, pa.array(column).type)
@@ -80,6 +84,8 @@ def _field(chunk: Chunk, name: str) -> pa.Field:
 
 
 def _common(table: Table, name: str, fields: list[pa.Field]) -> pa.Field:
+    if any(each.type == _MOMENT for each in fields):
+        fields = [each for each in fields if each.type != pa.date32()]
     try:
         field = pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
         if sum(not pa.types.is_null(each.type) for each in fields) > 1:
@@ -101,4 +107,6 @@ def _array(chunk: Chunk, name: str, kind: pa.DataType) -> pa.Array | pa.ChunkedA
     values = chunk.values(name)
     if kind == pa.string() and not set(map(type, values)) <= {str, NoneType}:
         values = [value if value is None or type(value) is str else as_text(value) for value in values]
+    elif kind == _MOMENT:
+        values = [datetime.combine(value, time()) if type(value) is date else value for value in values]
     return pa.array(values, kind)

@@ -4,6 +4,7 @@ import warnings
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from datetime import datetime, time
 from itertools import islice
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
@@ -72,8 +73,8 @@ def _choose(book: Workbook, name: str, reading: Reading) -> tuple[str, Header]:
 
 def _rows(sheet: Any, where: str) -> Generator[Row, None, None]:
     sheet.reset_dimensions()  # some programs state them wrongly, and rows would be lost
-    for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
-        row = [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        row = list(map(_value, cells))
         while row and row[-1] is None:
             row.pop()
         if number > SHEET_ROWS:
@@ -81,3 +82,13 @@ def _rows(sheet: Any, where: str) -> Generator[Row, None, None]:
         if any(isinstance(cell, str) and len(cell) > MAX_CELL for cell in row):
             raise UsageError(f"{where}, row {number:,}: a cell is over {MAX_CELL:,} characters. Shorten it.")
         yield row
+
+
+def _value(cell: Any) -> object:
+    match cell.value:
+        case str(text):
+            return unescape(text)
+        # A sheet stores a date as its midnight, and only the format tells the two apart.
+        case datetime() as moment if moment.time() == time() and ":" not in cell.number_format:
+            return moment.date()
+    return cell.value

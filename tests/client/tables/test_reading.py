@@ -1,7 +1,7 @@
 """Files as people save them give the rows of a clean one, or a message with the place, the cause and the fix."""
 
 import gzip
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 
 import openpyxl
@@ -124,6 +124,19 @@ def test_a_workbooks_cells_keep_their_types(ask):
         (*rows[1], "12", None),
     ]
     assert cells(ask("t.xlsx")) == [["007", "a\r\nb", rows[0][2], "a\r\nb", None], ["8", "12", None, "12", None]]
+
+
+def test_a_workbooks_date_reads_as_it_does_in_csv(ask):
+    ask(workbook(Data=[["text"], [date(2024, 5, 1)], [datetime(2024, 5, 2)]]), output="o.csv")
+    rows = Path("o.csv").read_text("utf-8-sig").splitlines()[1:]
+    assert rows == ["2024-05-01,2024-05-01,", "2024-05-02T00:00:00,2024-05-02T00:00:00,"]
+    assert ask(workbook(Data=[["text"], [date(2024, 5, 1)]]))["text"].type == pa.date32()
+
+
+@pytest.mark.parametrize("dates", [1, 2000])
+def test_dates_in_a_column_that_has_times_become_their_midnights(ask, dates):
+    table = ask(workbook(Data=[["text"], *[[date(2024, 5, 1)]] * dates, [datetime(2024, 5, 2, 9, 30)]]))
+    assert table["text"].to_pylist() == [datetime(2024, 5, 1)] * dates + [datetime(2024, 5, 2, 9, 30)]
 
 
 def test_several_sheets_with_the_columns_need_a_choice(ask):
