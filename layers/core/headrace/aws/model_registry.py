@@ -35,10 +35,11 @@ class ModelRegistry:
 
     def usable(self, name: str) -> Model | None:
         """None unless it is registered and can be read."""
-        return self.usable_among([name]).get(name)
+        entry = self.entry(name)  # by GetItem, which is all that some functions may do here
+        return entry.model if entry and not entry.problem else None
 
     def usable_among(self, names: Sequence[str]) -> dict[str, Model]:
-        """In one read."""
+        """Like `usable` for each, in one read."""
         damaged: set[str] = set()
         keys: list[Key[Any]] = [*map(Registration.at, names), *map(LaterSettings.at, names)]
         records = self._table.get_many(keys, lambda key, _: damaged.add(key.sk))
