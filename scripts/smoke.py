@@ -20,6 +20,7 @@ from headrace.aws.stack import Stack
 from headrace.backends.questions import tiny_request
 from headrace.batches.erase_owner import erase_owner
 from headrace.batches.holds import get_owner_going
+from headrace.domain.tags import Tagging
 from headrace.owners.keys import issue_key, revoke_key
 from headrace.owners.settings import set_owner
 from headrace_cli.operator import open_stack, stack_outputs
@@ -68,6 +69,7 @@ def main(name: str = "") -> None:
         batch_id = check_folder_and_steering(site, content)
         check_reports(site, batch_id, model.name)
         check_console(site, batch_id)
+        check_sweeper(site)
         check_erasing(site, batch_id)
     print("All checks passed.")
 
@@ -177,6 +179,12 @@ def check_console(site: Site, batch_id: str) -> None:
     expect("the console shows a batch", (page.status_code, "smoke-4" in page.text), (200, True))
     paths = ["/console/batches", "/console/models", "/console/usage", "/console/new", "/console/static/console.css"]
     expect("and its other pages", {path: site.api.get(path).status_code for path in paths}, dict.fromkeys(paths, 200))
+
+
+def check_sweeper(site: Site) -> None:
+    """It visits each new owner once, to tag their batches, which shows that its schedule and its role work."""
+    tagging = wait(lambda: site.stack.state.get(Tagging.at(site.owner)), "the sweeper, which runs once a minute", 180)
+    expect("the sweeper has come by", tagging.done, True)
 
 
 def check_erasing(site: Site, batch_id: str) -> None:
