@@ -6,7 +6,7 @@ SAM := .venv/sam/bin/sam
 RUNTIME := .venv/runtime/bin/python
 LOCK := $(UV) pip compile --quiet --no-header --no-annotate $(LOCK_OPTIONS)
 ANYWHERE := --universal --python-version 3.11
-FAST_TESTS := domain inputs worker aws backends models client cli test_template.py
+FAST_TESTS := domain inputs worker aws backends models client cli test_template.py test_packaging.py
 
 export SAM_CLI_TELEMETRY := 0
 unexport PYTHONDONTWRITEBYTECODE
