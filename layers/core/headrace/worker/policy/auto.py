@@ -100,9 +100,11 @@ class Auto:
         before, after = it.at_base, it.measured
         more_calls = (after.crowd / after.answers) / (before.crowd / before.answers)
         gain = more_calls * _cost(before) / _cost(after)
-        if it.ramping:  # the lengths of so few answers are noisy, while a queue shows plainly in their time
-            slower = (after.seconds / after.answers) / (before.seconds / before.answers)
-            return min(gain, more_calls / slower) > (FIRST_GAIN if it.step > 2 else RAMP_GAIN)
+        if it.ramping:
+            if after.queue != "short":  # the lengths of so few answers are noisy, while a queue shows in their time
+                slower = (after.seconds / after.answers) / (before.seconds / before.answers)
+                gain = min(gain, more_calls / slower)
+            return gain > (FIRST_GAIN if it.step > 2 else RAMP_GAIN)
         if it.step < 1 and after.queue == "long":  # so the server is still full, unless the gain says plainly otherwise
             return bool(gain > math.sqrt(it.step))
         return bool(gain > it.step ** (UP_POWER if it.step > 1 else DOWN_POWER))
