@@ -117,8 +117,7 @@ class OnDisk:
                 return f'{{"Responses": {{"{table}": [{",".join(filter(None, map(self._get, wanted["Keys"])))}]}}}}'
             case "Query":
                 partition = next(iter(request["ExpressionAttributeValues"].values()))["S"]
-                wanted = "json_remove(item, '$.pk', '$.ttl')" if "ProjectionExpression" in request else "item"
-                found = self._items.execute(f"SELECT {wanted} FROM items WHERE pk = ? ORDER BY sk", [partition])
+                found = self._items.execute("SELECT item FROM items WHERE pk = ? ORDER BY sk", [partition])
                 return f'{{"Items": [{",".join(item for (item,) in found)}]}}'
         return "{}"
 
