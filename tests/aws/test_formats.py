@@ -128,6 +128,7 @@ def test_a_row_of_several_results_opens_with_its_pack(stack, records):
     texts = {3: b"three", 7: Random(7).randbytes(10_000), 50: b"fifty"}
     shard = Shard("batch_rows/shards/0-0", 1000, 0, done=bits(texts), tally=Tally(completed=3))
     assert list(stack.rows.texts(shard)) == list(texts.values())
+    assert [size for size, _ in stack.rows.measured(shard)] == [5, 10_000, 5]
 
 
 def test_every_kind_of_record_is_pinned():

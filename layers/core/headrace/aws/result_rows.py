@@ -30,7 +30,8 @@ WHOLE_PACKS_BELOW = 64 << 10  # the mean result size up to which all of a shard'
 LARGEST_CARRIED = 32 << 10  # a longer one is worth a request of its own
 LARGE_AT_ONCE = 4
 
-_Entries = dict[int, bytes | tuple[int, int]]  # by position: a result, or its offset and length in the flush's pack
+# By position: the size of a result's text, and the result or its offset and length in the flush's pack.
+_Entries = dict[int, tuple[int, bytes | tuple[int, int]]]
 _decode_entries = msgspec.msgpack.Decoder(_Entries).decode
 
 
@@ -39,6 +40,7 @@ class Compressed(NamedTuple):
 
     body: bytes  # empty while it is only in its pack
     pack: tuple[str, int, int] | None = None  # the pack's name, and an offset and length in it
+    size: int | None = None  # of its text, where its row says, which spares `measured` unpacking it
 
     @classmethod
     def of(cls, text: bytes) -> "Compressed":
@@ -61,11 +63,10 @@ class Rows:
         use_pack, pack = sum(extra_units.values()) > PACK_PRICE, bytearray()
         blocks: defaultdict[int, _Entries] = defaultdict(dict)
         for position, body in bodies.items():
-            if use_pack and extra_units[position]:
-                blocks[_block_of(position)][position] = len(pack), len(body)
+            is_packed = use_pack and extra_units[position]
+            blocks[_block_of(position)][position] = len(texts[position]), (len(pack), len(body)) if is_packed else body
+            if is_packed:
                 pack += body
-            else:
-                blocks[_block_of(position)][position] = body
         if pack:
             self._objects.write(self._pack(_pack_name(shard_id, f"{epoch}-{flush}")), bytes(pack))
         rows = (
@@ -91,9 +92,9 @@ class Rows:
 
     def measured(self, shard: Shard) -> Iterator[tuple[int, Compressed]]:
         """The same for a whole shard, as the size of each line and something small to give to `opened` later."""
-        for body, pack in self._fetched(shard, shard.done):
+        for body, pack, size in self._fetched(shard, shard.done):
             is_large = pack and len(body) > LARGEST_CARRIED
-            yield len(zlib.decompress(body)), Compressed(b"", pack) if is_large else Compressed(body)
+            yield size or len(zlib.decompress(body)), Compressed(b"", pack) if is_large else Compressed(body)
 
     def opened(self, results: Sequence[Compressed]) -> Iterator[bytes]:
         filled = read_ahead(self._filled, results, LARGE_AT_ONCE) if any(each.pack for each in results) else results
@@ -114,7 +115,7 @@ class Rows:
             start = offset - spans[name][0]
             return pieces[name].body[start : start + length]
 
-        return (Compressed(cut_out(*result.pack), result.pack) if result.pack else result for result in results)
+        return (Compressed(cut_out(*it.pack), it.pack, it.size) if it.pack else it for it in results)
 
     def _committed(self, shard: Shard, wanted: int) -> list[Compressed]:
         places = list(positions(wanted))
@@ -139,7 +140,7 @@ class Rows:
 
     def _filled(self, result: Compressed) -> Compressed:
         pack = result.pack
-        return Compressed(self._objects.read(self._pack(pack[0]), pack[1:]), pack) if pack else result
+        return Compressed(self._objects.read(self._pack(pack[0]), pack[1:]), pack, result.size) if pack else result
 
     def _pack(self, name: str) -> Location:
         return Location(self._bucket, f"batches/{name}")
@@ -161,8 +162,8 @@ def _results_in(shard_id: str, row: Item) -> dict[int, Compressed]:
     _, epoch, flush, _ = row["sk"]["S"].split("#")
     pack = _pack_name(shard_id, f"{int(epoch)}-{flush}")
     return {
-        position: Compressed(entry) if isinstance(entry, bytes) else Compressed(b"", (pack, *entry))
-        for position, entry in _decode_entries(b64decode(row["results"]["B"])).items()
+        position: Compressed(held, None, size) if isinstance(held, bytes) else Compressed(b"", (pack, *held), size)
+        for position, (size, held) in _decode_entries(b64decode(row["results"]["B"])).items()
     }
 
 
