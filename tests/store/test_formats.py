@@ -147,11 +147,15 @@ def test_what_an_older_worker_keeps_on_a_lane_is_left_there(stack, records):
 
 
 @pytest.mark.parametrize("records", [2], indirect=True)
-def test_a_row_of_several_results_opens_with_its_pack(stack, records):
-    texts = {3: b"three", 7: Random(7).randbytes(10_000), 50: b"fifty"}
-    shard = Shard("batch_rows/shards/0-0", 1000, 0, done=bits(texts), tally=Tally(completed=3))
+@pytest.mark.parametrize(
+    ("number", "packed"), [(0, Random(7).randbytes(10_000)), (1, b"seven " * 4000)], ids=["format 2", "format 3"]
+)
+def test_a_row_of_several_results_opens_with_its_pack(stack, records, number, packed):
+    texts = {3: b"three", 7: packed, 50: b"fifty"}
+    shard = Shard(f"batch_rows/shards/0-{number}", 1000, 0, done=bits(texts), tally=Tally(completed=3))
     assert list(Rows(stack).texts(shard)) == list(texts.values())
-    assert [size for size, _ in Rows(stack).measured(shard)] == [5, 10_000, 5]
+    sizes, results = zip(*Rows(stack).measured(shard), strict=True)
+    assert (sizes, [*Rows(stack).opened(results)]) == ((5, len(packed), 5), [*texts.values()])
 
 
 def test_every_kind_of_record_is_pinned():

@@ -1,9 +1,10 @@
 import random
 import zlib
 
+import msgspec
 import pytest
 
-from headrace.batches.results.rows import RowMissing, Rows
+from headrace.batches.results.rows import RowMissing, Rows, Stored
 from headrace.batches.shards.shard import Shard, Tally, bits
 from headrace.store.clients import Busy
 
@@ -21,7 +22,9 @@ def packs(stack):
     return stack.client("s3").list_objects_v2(Bucket=stack.settings.data_bucket)["KeyCount"]
 
 
-@pytest.mark.parametrize(("size", "count", "in_packs"), [(100, 60, 0), (1500, 3, 0), (1500, 60, 1), (500_000, 3, 1)])
+@pytest.mark.parametrize(
+    ("size", "count", "in_packs"), [(100, 60, 0), (2047, 60, 0), (2048, 8, 0), (2048, 9, 1), (500_000, 3, 1)]
+)
 def test_results_come_back_whole_from_rows_or_from_a_pack(stack, size, count, in_packs):
     texts = {position * 7: random.Random(position).randbytes(size) for position in range(count)} | {999: b"short"}
     store(stack, texts)
@@ -29,8 +32,20 @@ def test_results_come_back_whole_from_rows_or_from_a_pack(stack, size, count, in
     assert list(Rows(stack).texts(shard_of(texts), bits([7, 14]))) == list(texts.values())[1:3]
     sizes, rows = zip(*Rows(stack).measured(shard_of(texts)), strict=True)
     assert (list(sizes), list(Rows(stack).opened(rows))) == ([*map(len, texts.values())], [*texts.values()])
-    assert max(len(row.body) for row in rows) < 2000
+    assert max(len(row.body) for row in rows) < 2100
     assert packs(stack) == in_packs
+
+
+def test_what_a_rows_results_have_in_common_is_stored_once(stack):
+    common = random.Random(0).randbytes(1000)
+    store(stack, {position: b"%d" % position + common for position in range(50)})
+    (row,) = stack.client("dynamodb").scan(TableName="test-results")["Items"]
+    assert len(row["results"]["B"]) < 4000
+
+
+def test_a_result_that_an_earlier_release_had_gathered_still_opens(stack):
+    gathered = msgspec.msgpack.encode([(zlib.compress(b"old"), None, None)])
+    assert list(Rows(stack).opened(msgspec.msgpack.decode(gathered, type=list[Stored]))) == [b"old"]
 
 
 def test_a_stale_workers_late_rows_are_never_read(stack):

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from headrace.batches.batch import Plan
 from headrace.batches.long_steps import LongStep
 from headrace.batches.lookup import live_tally, stored_backlogs
-from headrace.batches.results.rows import Compressed, Rows
+from headrace.batches.results.rows import Rows, Stored
 from headrace.batches.results.unanswered import names_in, skipped_result, unsent_result
 from headrace.batches.shards.layout import cut_of
 from headrace.batches.shards.objects import BatchObjects
@@ -20,7 +20,7 @@ from headrace.wire.causes import Causes, FirstCause
 SHARDS_AT_ONCE = 4
 LINE_WEIGHT = 400  # the memory that a result takes beside its text, or all of one that has yet to be made
 
-NumberedResult = tuple[int, Compressed]  # a result, after its line's number
+NumberedResult = tuple[int, Stored]  # a result, after its line's number
 _Found = tuple[int, int, NumberedResult]  # after its bucket and the size of its text
 
 
@@ -106,11 +106,11 @@ def _of_shard(step: Assembling, starts: list[int], name: str) -> Iterator[_Found
             yield cut + cuts if has_failed else cut, size, (number, result)
         else:
             text = unsent_result(step.batch, named, number, custom_id)
-            yield cut + cuts, len(text), (number, Compressed.of(text))
+            yield cut + cuts, len(text), (number, Stored.of(text))
 
 
 def _skipped_in(step: Assembling, number: int) -> Iterator[_Found]:
     cut = BatchObjects(step.stack).cut(step.batch.id, number)
     for line in cut.skipped:
         text = skipped_result(step.batch, cut, line)
-        yield number + step.plan.cuts, len(text), (line.number, Compressed.of(text))
+        yield number + step.plan.cuts, len(text), (line.number, Stored.of(text))

@@ -2,6 +2,7 @@
 
 So the faster a model answers, the fewer writes a line costs, and a page of results still reads little that it does
 not want. A row's sort key is `BLOCK#EPOCH#FLUSH#COUNT`, with the writing claim's epoch, so none is ever overwritten.
+A row is compressed as a whole, since its results have much in common. In a pack, each result is compressed by itself.
 """
 
 import zlib
@@ -19,9 +20,9 @@ from headrace.store.read_ahead import read_ahead
 from headrace.store.records import Location, UnknownFormat
 from headrace.store.stack import Stack
 
-ROW_FORMAT = 2
+ROW_FORMAT = 3
 BLOCK = 50  # positions; part of the format
-ROW_OVERHEAD = 100  # bytes of keys and attribute names
+TEXT_PER_UNIT = 2048  # bytes that about fill a write unit, once compressed
 PACK_PRICE = 8  # one S3 PUT costs as much as this many write units, of 1 KB each
 WHOLE_PACKS_BELOW = 64 << 10  # the mean result size up to which all of a shard's packs fit in memory
 LARGEST_CARRIED = 32 << 10  # a longer one is worth a request of its own
@@ -33,16 +34,21 @@ _Entries = dict[int, tuple[int, bytes | tuple[int, int]]]
 _decode_entries = msgspec.msgpack.Decoder(_Entries).decode
 
 
-class Compressed(NamedTuple):
+class Stored(NamedTuple):
     """A result line."""
 
-    body: bytes  # empty while it is only in its pack
+    body: bytes  # compressed unless it is plain, and empty while it is only in its pack
     pack: tuple[str, int, int] | None = None  # the pack's name, and an offset and length in it
     size: int | None = None  # of its text, where its row says, which spares `measured` unpacking it
+    is_plain: bool = False
 
     @classmethod
-    def of(cls, text: bytes) -> "Compressed":
-        return cls(zlib.compress(text, 1))
+    def of(cls, text: bytes) -> "Stored":
+        return cls(text, None, len(text), True)
+
+    @property
+    def text(self) -> bytes:
+        return self.body if self.is_plain else zlib.decompress(self.body)
 
 
 class RowKey(NamedTuple):
@@ -71,15 +77,12 @@ class Rows:
 
     def put(self, shard_id: str, epoch: int, flush: int, texts: Mapping[int, bytes], ttl: int) -> None:
         """Store result lines. Those too long for one write unit share a pack in S3, where that is cheaper."""
-        bodies = {position: Compressed.of(text).body for position, text in texts.items()}
-        extra_units = {position: (len(body) + ROW_OVERHEAD) // 1024 for position, body in bodies.items()}
-        use_pack, pack = sum(extra_units.values()) > PACK_PRICE, bytearray()
+        use_pack, pack = sum(len(text) // TEXT_PER_UNIT for text in texts.values()) > PACK_PRICE, bytearray()
         blocks: defaultdict[int, _Entries] = defaultdict(dict)
-        for position, body in bodies.items():
-            is_packed = use_pack and extra_units[position]
-            blocks[_block_of(position)][position] = len(texts[position]), (len(pack), len(body)) if is_packed else body
-            if is_packed:
-                pack += body
+        for position, text in texts.items():
+            body = zlib.compress(text, 1) if use_pack and len(text) >= TEXT_PER_UNIT else b""
+            blocks[_block_of(position)][position] = len(text), (len(pack), len(body)) if body else text
+            pack += body
         if pack:
             self._objects.write(self._pack(_pack_name(shard_id, epoch, flush)), bytes(pack))
         rows = (
@@ -88,7 +91,7 @@ class Rows:
                 "sk": {"S": str(RowKey(block, epoch, flush, len(entries)))},
                 "format": {"N": str(ROW_FORMAT)},
                 "ttl": {"N": str(ttl)},
-                "results": {"B": msgspec.msgpack.encode(entries)},
+                "results": {"B": zlib.compress(msgspec.msgpack.encode(entries), 1)},
             }
             for block, entries in blocks.items()
         )
@@ -100,19 +103,21 @@ class Rows:
 
     def texts(self, shard: Shard, wanted: int = -1) -> Iterator[bytes]:
         """The result lines, by position, that the shard's record counts as done and that have a bit in `wanted`."""
-        return (zlib.decompress(result.body) for result in self._fetched(shard, wanted & shard.done))
+        return (result.text for result in self._fetched(shard, wanted & shard.done))
 
-    def measured(self, shard: Shard) -> Iterator[tuple[int, Compressed]]:
+    def measured(self, shard: Shard) -> Iterator[tuple[int, Stored]]:
         """The same for a whole shard, as the size of each line and something small to give to `opened` later."""
-        for body, pack, size in self._fetched(shard, shard.done):
-            is_large = pack and len(body) > LARGEST_CARRIED
-            yield size or len(zlib.decompress(body)), Compressed(b"", pack) if is_large else Compressed(body)
+        for result in self._fetched(shard, shard.done):
+            size = result.size or len(result.text)
+            if result.pack:
+                result = Stored(b"", result.pack) if len(result.body) > LARGEST_CARRIED else Stored(result.body)
+            yield size, result
 
-    def opened(self, results: Sequence[Compressed]) -> Iterator[bytes]:
+    def opened(self, results: Sequence[Stored]) -> Iterator[bytes]:
         filled = read_ahead(self._filled, results, LARGE_AT_ONCE) if any(each.pack for each in results) else results
-        return (zlib.decompress(result.body) for result in filled)
+        return (result.text for result in filled)
 
-    def _fetched(self, shard: Shard, wanted: int) -> Iterator[Compressed]:
+    def _fetched(self, shard: Shard, wanted: int) -> Iterator[Stored]:
         results = self._committed(shard, wanted) if wanted else []
         if shard.tally.size >= WHOLE_PACKS_BELOW * shard.tally.lines:
             return read_ahead(self._filled, results, LARGE_AT_ONCE)
@@ -120,16 +125,16 @@ class Rows:
         for name, offset, length in (result.pack for result in results if result.pack):
             first, end = spans.get(name, (offset, offset))
             spans[name] = min(first, offset), max(end, offset + length)
-        wholes = (Compressed(b"", (name, first, end - first)) for name, (first, end) in spans.items())
+        wholes = (Stored(b"", (name, first, end - first)) for name, (first, end) in spans.items())
         pieces = dict(zip(spans, read_ahead(self._filled, wholes, PACKS_AT_ONCE), strict=True))
 
         def cut_out(name: str, offset: int, length: int) -> bytes:
             start = offset - spans[name][0]
             return pieces[name].body[start : start + length]
 
-        return (Compressed(cut_out(*it.pack), it.pack, it.size) if it.pack else it for it in results)
+        return (Stored(cut_out(*it.pack), it.pack, it.size) if it.pack else it for it in results)
 
-    def _committed(self, shard: Shard, wanted: int) -> list[Compressed]:
+    def _committed(self, shard: Shard, wanted: int) -> list[Stored]:
         places = list(positions(wanted))
         pages = query(
             self._client,
@@ -142,7 +147,7 @@ class Rows:
             },
             ConsistentRead=True,
         )
-        found: dict[int, Compressed] = {}
+        found: dict[int, Stored] = {}
         # Of several results for one line, that of the last claim is the committed one: no later claim had the line.
         for _, results in sorted((_read(shard.id, row) for page in pages for row in page), key=itemgetter(0)):
             found |= results
@@ -150,9 +155,9 @@ class Rows:
             raise RowMissing(shard, missing[0])
         return [found[position] for position in places]
 
-    def _filled(self, result: Compressed) -> Compressed:
+    def _filled(self, result: Stored) -> Stored:
         pack = result.pack
-        return Compressed(self._objects.read(self._pack(pack[0]), pack[1:]), pack, result.size) if pack else result
+        return Stored(self._objects.read(self._pack(pack[0]), pack[1:]), pack, result.size) if pack else result
 
     def _pack(self, name: str) -> Location:
         return Location(self._bucket, f"batches/{name}")
@@ -166,14 +171,16 @@ def _pack_name(shard_id: str, epoch: int, flush: int) -> str:
     return f"{shard_id}.packs/{epoch}-{flush}"
 
 
-def _read(shard_id: str, row: Item) -> tuple[int, dict[int, Compressed]]:
+def _read(shard_id: str, row: Item) -> tuple[int, dict[int, Stored]]:
     """A row's epoch, and its results by position."""
     if (written := int(row["format"]["N"])) > ROW_FORMAT:
         raise UnknownFormat(f"A result of {shard_id}", written, ROW_FORMAT)
     row = formats.row_of_format_1(row) if written == 1 else row
     key = RowKey.read(row["sk"]["S"])
     pack = _pack_name(shard_id, key.epoch, key.flush)
+    # Up to format 2, each result was compressed and the row was not.
+    content, is_plain = row["results"]["B"], written > 2
     return key.epoch, {
-        position: Compressed(held, None, size) if isinstance(held, bytes) else Compressed(b"", (pack, *held), size)
-        for position, (size, held) in _decode_entries(row["results"]["B"]).items()
+        position: Stored(held, None, size, is_plain) if isinstance(held, bytes) else Stored(b"", (pack, *held), size)
+        for position, (size, held) in _decode_entries(zlib.decompress(content) if is_plain else content).items()
     }
