@@ -27,6 +27,7 @@ _DEFAULTS = Config(
     read_timeout=20,
     max_pool_connections=64,
     tcp_keepalive=True,
+    user_agent="headrace",  # botocore builds its own anew for each call, with a quarter of the call's CPU
 )
 _CONFIGS = {
     # A hung call must not eat a lease. Validation would double the CPU that a row costs.
