@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter, defaultdict
 
+from headrace.batches.plan import ordering
+from headrace.batches.results.rows import Rows
 from tests.simulation.loop import PROCESS
 from tests.simulation.runners import join, sent, with_runners
 
@@ -70,3 +72,20 @@ def test_two_hundred_runners_share_a_small_batch_and_each_reads_no_more_than_one
     assert many.units["read"] / 200 < 1.25 * few.units["read"] / 40
     assert many.units["write"] / 200 < 1.25 * few.units["write"] / 40
     assert max(len(writers) for (pk, _), writers in many.writers.items() if not pk.startswith("backlog#")) <= 8
+
+
+def test_a_fast_runner_stores_a_shard_about_once_however_often_other_shards_end(monkeypatch):
+    world, put, flushes = with_runners(), Rows.put, []
+    monkeypatch.setattr(Rows, "put", lambda rows, shard, *rest: (flushes.append(shard), put(rows, shard, *rest)))
+    monkeypatch.setattr(ordering, "MOST_LINES", 50)
+    batch_id = world.submit(["plain"] * 2000)
+
+    async def scenario():
+        runner = join(world, latency=0.04)
+        await world.ended(batch_id)
+        seconds = sent(runner)[-1][0] - sent(runner)[0][0]
+        assert len(set(flushes)) > 2 * seconds
+        # Once when it ends, and at each tick for the one or two that are under way.
+        assert len(flushes) <= len(set(flushes)) + 2 * seconds
+
+    world.run(scenario())

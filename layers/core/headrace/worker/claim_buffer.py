@@ -30,10 +30,14 @@ class ClaimBuffer:
         """Claim a shard of each backlog, as far as memory allows. Says whether any line was gained, or promised."""
         return any(await asyncio.gather(*map(self._claim, backlogs)))
 
-    async def flush(self) -> bool:
-        """Write what is new, and renew the claims that need it. Says whether all went well."""
+    async def flush(self, *, all_results: bool) -> bool:
+        """Write what is urgent, and renew the claims that need it. Says whether all went well."""
         now = self._stack.now()
-        due = [h for h in self._holdings if h.has_news or extended(h.claim.until, now) != h.claim.until]
+        due = [
+            h
+            for h in self._holdings
+            if (all_results and h.results) or h.has_urgent_news or extended(h.claim.until, now) != h.claim.until
+        ]
         return all(await asyncio.gather(*map(self._flush, due)))
 
     async def _claim(self, backlog: Backlog) -> bool:

@@ -147,13 +147,21 @@ class Worker:
                 await asyncio.sleep(TICK / 2)
 
     async def _keep_flushing(self) -> None:
+        """Results are written once a tick, however often shards end in between, so that more of them share a row."""
+        clock = asyncio.get_running_loop().time
+        due_at = clock() + TICK
         while True:
-            await self._wakeups.flushing.wait(TICK)
-            if self._lease.is_fenced or not self._holdings:
-                continue
-            if not await self._buffer.flush():
-                await asyncio.sleep(TICK / 2)
-            self._sender.look_again()  # it may have been held back
-            self._wakeups.counting.set()
-            if not self._holdings:
-                self._wakeups.claiming.set()
+            await self._wakeups.flushing.wait(due_at - clock())
+            is_due = clock() + QUICKEST >= due_at or self._holdings.is_backed_up()
+            if self._holdings and not self._lease.is_fenced:
+                await self._flush(all_results=is_due)
+            if is_due:
+                due_at = clock() + TICK
+
+    async def _flush(self, *, all_results: bool) -> None:
+        if not await self._buffer.flush(all_results=all_results):
+            await asyncio.sleep(TICK / 2)
+        self._sender.look_again()  # it may have been held back
+        self._wakeups.counting.set()
+        if not self._holdings:
+            self._wakeups.claiming.set()

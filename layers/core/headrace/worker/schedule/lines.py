@@ -6,7 +6,7 @@ import msgspec
 
 from headrace.batches.results.lines import ResultLine
 from headrace.batches.shards.backlog import Backlog
-from headrace.batches.shards.shard import Claim, Marks, Shard, Tally
+from headrace.batches.shards.shard import Claim, Marks, Shard, Tally, bits
 from headrace.inputs.references import Reference, references_in
 from headrace.models.backends.replies import Example
 
@@ -44,8 +44,10 @@ class Holding:
         return self.backlog.shard_id(self.shard)
 
     @property
-    def has_news(self) -> bool:
-        return bool(self.results or self.marks) or self.unfinished != self.claim.lines or self.claim.is_asked
+    def has_urgent_news(self) -> bool:
+        """Anything but the results of a shard that is still under way."""
+        has_given_back = self.unfinished | bits(self.results) != self.claim.lines
+        return bool(self.marks) or not self.unfinished or has_given_back or self.claim.is_asked
 
     def hold(self, shard: Shard, stored: list[ShardLine]) -> list["Line"]:
         self.body_bytes = sum(len(line.body) for line in stored)
