@@ -76,13 +76,16 @@ class Rows:
         self._objects, self._bucket = stack.objects, stack.settings.data_bucket
 
     def put(self, shard_id: str, epoch: int, flush: int, texts: Mapping[int, bytes], ttl: int) -> None:
-        """Store result lines. Those too long for one write unit share a pack in S3, where that is cheaper."""
+        """Store result lines. Those too long for one write unit share a pack in S3, where that looks cheaper."""
         use_pack, pack = sum(len(text) // TEXT_PER_UNIT for text in texts.values()) > PACK_PRICE, bytearray()
         blocks: defaultdict[int, _Entries] = defaultdict(dict)
         for position, text in texts.items():
-            body = zlib.compress(text, 1) if use_pack and len(text) >= TEXT_PER_UNIT else b""
-            blocks[_block_of(position)][position] = len(text), (len(pack), len(body)) if body else text
-            pack += body
+            if use_pack and len(text) >= TEXT_PER_UNIT:
+                body = zlib.compress(text, 1)
+                blocks[_block_of(position)][position] = len(text), (len(pack), len(body))
+                pack += body
+            else:
+                blocks[_block_of(position)][position] = len(text), text
         if pack:
             self._objects.write(self._pack(_pack_name(shard_id, epoch, flush)), bytes(pack))
         rows = (
@@ -149,7 +152,7 @@ class Rows:
         )
         found: dict[int, Stored] = {}
         # Of several results for one line, that of the last claim is the committed one: no later claim had the line.
-        for _, results in sorted((_read(shard.id, row) for page in pages for row in page), key=itemgetter(0)):
+        for _, results in sorted((_read(shard.id, row, wanted) for page in pages for row in page), key=itemgetter(0)):
             found |= results
         if missing := [position for position in places if position not in found]:
             raise RowMissing(shard, missing[0])
@@ -171,16 +174,17 @@ def _pack_name(shard_id: str, epoch: int, flush: int) -> str:
     return f"{shard_id}.packs/{epoch}-{flush}"
 
 
-def _read(shard_id: str, row: Item) -> tuple[int, dict[int, Stored]]:
-    """A row's epoch, and its results by position."""
+def _read(shard_id: str, row: Item, wanted: int) -> tuple[int, dict[int, Stored]]:
+    """A row's epoch, and its wanted results by position."""
     if (written := int(row["format"]["N"])) > ROW_FORMAT:
         raise UnknownFormat(f"A result of {shard_id}", written, ROW_FORMAT)
     row = formats.row_of_format_1(row) if written == 1 else row
     key = RowKey.read(row["sk"]["S"])
     pack = _pack_name(shard_id, key.epoch, key.flush)
-    # Up to format 2, each result was compressed and the row was not.
-    content, is_plain = row["results"]["B"], written > 2
+    as_one = written > 2  # before, each result was compressed and the row was not
+    entries = _decode_entries(zlib.decompress(row["results"]["B"]) if as_one else row["results"]["B"])
     return key.epoch, {
-        position: Stored(held, None, size, is_plain) if isinstance(held, bytes) else Stored(b"", (pack, *held), size)
-        for position, (size, held) in _decode_entries(zlib.decompress(content) if is_plain else content).items()
+        position: Stored(held, None, size, as_one) if isinstance(held, bytes) else Stored(b"", (pack, *held), size)
+        for position, (size, held) in entries.items()
+        if wanted >> position & 1
     }
