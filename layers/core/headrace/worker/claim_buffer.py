@@ -31,7 +31,7 @@ class ClaimBuffer:
         return any(await asyncio.gather(*map(self._claim, backlogs)))
 
     async def flush(self, *, all_results: bool) -> bool:
-        """Write what is urgent, and renew the claims that need it. Says whether all went well."""
+        """Write urgent news and due renewals, and with `all_results` the rest too. Says whether all went well."""
         now = self._stack.now()
         due = [
             h

@@ -152,10 +152,11 @@ class Worker:
         due_at = clock() + TICK
         while True:
             await self._wakeups.flushing.wait(due_at - clock())
-            is_due = clock() + QUICKEST >= due_at or self._holdings.is_backed_up()
+            is_time = clock() + QUICKEST >= due_at  # a timer may fire a little early
+            all_results = is_time or self._holdings.is_backed_up()
             if self._holdings and not self._lease.is_fenced:
-                await self._flush(all_results=is_due)
-            if is_due:
+                await self._flush(all_results=all_results)
+            if all_results:
                 due_at = clock() + TICK
 
     async def _flush(self, *, all_results: bool) -> None:

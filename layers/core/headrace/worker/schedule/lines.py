@@ -46,7 +46,7 @@ class Holding:
     @property
     def has_urgent_news(self) -> bool:
         """Anything but the results of a shard that is still under way."""
-        has_given_back = self.unfinished | bits(self.results) != self.claim.lines
+        has_given_back = (self.unfinished | bits(self.results)) != self.claim.lines
         return bool(self.marks) or not self.unfinished or has_given_back or self.claim.is_asked
 
     def hold(self, shard: Shard, stored: list[ShardLine]) -> list["Line"]:
