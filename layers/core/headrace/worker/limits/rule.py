@@ -97,7 +97,8 @@ class Rule:
 
     def meet(self, neighbours: Neighbours, now: float) -> None:
         has_fewer, self.neighbours = neighbours.older < self.neighbours.older, neighbours
-        if has_fewer and self._queue and self._probe.got_a_predecessors_place(now):
+        was_counted_twice = has_fewer and self._probe.got_a_predecessors_place(now)
+        if was_counted_twice and self._queue:
             self._see_queue(ServerQueue(self._queue.running - 1, now), self._spare(self._harmless_probe), now)
         if neighbours.queue and now < self._gauges_at:  # a retired worker has no slot for a probe of its own
             self._mark(neighbours.queue, now)
