@@ -22,8 +22,8 @@ def answers(count, median, *, read=40, spread=0.5):
     return [f"{read}>{round(median * min(random.lognormvariate(0, spread), 2.5))}" for _ in range(count)]
 
 
-def serving(hardware=GPU, *, gauges=True, replicas=1, cap="auto", timeout=TIMEOUT, **settings):
-    world = World(1, cap=cap, timeout=timeout, worker_seconds=1.5 * timeout)
+def serving(hardware=GPU, *, gauges=True, replicas=1, cap="auto", timeout=TIMEOUT, seed=1, **settings):
+    world = World(seed, cap=cap, timeout=timeout, worker_seconds=1.5 * timeout)
     world.serve(*(gpus := [TokenGpu(world, hardware, gauges=gauges) for _ in range(replicas)]), **settings)
     return world, *gpus
 
@@ -65,10 +65,14 @@ def test_long_prompts(gauges):
     assert over_the_best_cap(world, gpu, batch, caps=(11, 12, 13, 16)) <= 1.1
 
 
-@pytest.mark.parametrize(("cap", "gauges"), [("auto", True), ("auto", False), (64, True), (64, False)])
-def test_answers_that_take_most_of_the_timeout_on_four_places(cap, gauges):
+@pytest.mark.parametrize(
+    ("cap", "gauges", "seed"),
+    [("auto", True, 1), (64, True, 1), (64, False, 1), *(("auto", False, seed) for seed in range(4))],
+)
+def test_answers_that_take_most_of_the_timeout_on_four_places(cap, gauges, seed):
+    """Without gauges, probes meet hand-overs and checks, in an order that the seed decides."""
     small = Hardware(places=4, step_seconds=0.05)
-    world, gpu = serving(small, cap=cap, gauges=gauges)
+    world, gpu = serving(small, cap=cap, gauges=gauges, seed=seed)
     batch = world.run(world.ended(world.submit(answers(16, 850, spread=0.12))))
     assert over_the_best_cap(world, gpu, batch, caps=[4], hardware=small) <= 1.15
     assert world.stack.state.get(Lane.at("model", 1)) is None  # a hand-over does not make a lane look full

@@ -159,15 +159,21 @@ class Server:
         def free() -> int:
             return slots + taken - self.in_flight
 
+        def has_slot_for_check() -> bool:
+            return free() > 0 or self.in_flight < taken or blame.slots > 0
+
         def a_line() -> Line | None:
             return next(iter(blame.doubted or self._calls), None) or waiting_line()
 
         if blame.silence_due_at <= now:
             is_watched = self._has_gauges and not self.round_trip  # until a first answer, those are read often
-            self._obey(blame.mind_silence(self._crowd, now, has_slot=free() > 0 or is_watched))
-        if blame.check_due_at <= now and (free() > 0 or self.in_flight < taken or blame.slots) and (line := a_line()):
-            blame.check_begins(now)
-            self._start(self._check(line.example))
+            self._obey(blame.mind_silence(self._crowd, now, has_slot=free() > 0 or is_watched or rule.is_probing))
+        if blame.check_due_at <= now and (line := a_line()):
+            if rule.is_probing and not has_slot_for_check():
+                self.stop_asking()  # the probe makes way, since hanging up a line would waste its work
+            if has_slot_for_check():
+                blame.check_begins(now)
+                self._start(self._check(line.example))
         if self.is_up and rule.due_at <= now:
             line = a_line() if free() > 0 else None
             look = rule.tick(now, can_probe=line is not None)
