@@ -35,16 +35,15 @@ def runners(scale: float) -> Report:
         replaced = _with_one_replaced(stack, Job("replaced", work, (slow,)), kill_after=15 * scale)
     rounds = [_rates(Workload(round(100_000 * scale))) for _ in range(ROUNDS)]
     *rates, deluge = map(median, zip(*rounds, strict=True))
+    ratios = [median(each[client] / each[-1] for each in rounds) for client in range(len(rates))]
     dollars = [cost(scale, with_a_runner=each).figures["dollars_per_million"] for each in (True, False)]
-    speeds = [f"{rate:,.0f} ({rate / deluge:.2f} of lm-deluge)" for rate in rates]
+    workers, alone = (f"{rate:,.0f} ({ratio:.2f} of lm-deluge)" for rate, ratio in zip(rates, ratios, strict=True))
     rows = [
         _at_most("GPU time over the ideal: two unequal runners, shared documents", unequal[0], 1.2, 1.05),
         Row(LAMBDA, f"{unequal[1]:.2f}"),
         _at_most("GPU time over the ideal: four runners, one killed and replaced", replaced, 1.25, 1.08),
-        Row(
-            "Lines a second, one runner", speeds[0], "", f"{deluge:,.0f}", "1.0 of lm-deluge", "1.5", rates[0] >= deluge
-        ),
-        Row(LAMBDA, speeds[1]),
+        Row("Lines a second, one runner", alone, "", f"{deluge:,.0f}", "1.0 of lm-deluge", "1.5", ratios[1] >= 1),
+        Row(LAMBDA, workers),
         _at_most("AWS cost per million requests, one runner", dollars[0], 1.1, 0.9, "$"),
         Row(LAMBDA, f"${dollars[1]:.2f}"),
     ]
@@ -101,13 +100,13 @@ def _with_one_replaced(stack: Local, job: Job, kill_after: float) -> float:
 
 
 def _rates(work: Workload) -> list[float]:
-    """Of a runner, the Lambda workers and lm-deluge, against a server that answers at once."""
+    """Of the Lambda workers, a runner and lm-deluge. The last two run back to back, to meet the same cores' speed."""
     endpoint, seconds = Endpoint(slots=CONCURRENCY), []
     with serving(endpoint) as server:
         with fresh_stack({"url": server.url, "max_concurrency": CONCURRENCY}) as stack:
             register(stack, "far", WITH_RUNNERS)
             with runner(stack, "far", server.url, "--max-concurrency", CONCURRENCY):
-                for name in ("far", MODEL):
+                for name in (MODEL, "far"):
                     _run(stack, name, WARM_UP, endpoint.gave)
                     seconds.append(_run(stack, name, work, endpoint.gave))
         seconds.append(run_peer(lm_deluge, work, server.url, CONCURRENCY, endpoint.gave).seconds)
