@@ -1,5 +1,7 @@
 """Real processes are killed and real executions stopped. tests/simulation covers the many orders of events."""
 
+import re
+
 import pytest
 
 from tests.support.lines import chat, numbered
@@ -10,7 +12,8 @@ from tests.support.runs import answers, audited, eventually, register, submit
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with Local(tmp_path_factory.mktemp("stack"), parameters={"WorkerTimeoutSeconds": 10}) as local:
+    """A worker calls its successor after 3 s. With less, on a busy machine, workers would only wake each other."""
+    with Local(tmp_path_factory.mktemp("stack"), parameters={"WorkerTimeoutSeconds": 30}) as local:
         yield local
 
 
@@ -30,11 +33,11 @@ def finish(stack, server, batch_id, lines):
 
 
 def test_more_than_sixteen_hand_overs_in_a_row_repeat_nothing(stack):
-    with ModelServer(slots=4, latency=0.2) as server:
+    with ModelServer(slots=4, latency=0.6) as server:
         model = register(stack, server.model(max_concurrency=4))
         lines = chat(model, numbered(600))
         batch_id = submit(stack.client, lines)
-        eventually(lambda: sum("Lane taken" in line and model in line for line in stack.logs().splitlines()) > 17)
+        eventually(lambda: len(re.findall(f"Lane taken.*{model}", stack.logs())) > 17, seconds=180)
         server.latency = 0
         assert finish(stack, server, batch_id, lines) == 0
 

@@ -1,5 +1,7 @@
 """A job is a stranger's: it reaches only its owner's places, and its templates nothing at all."""
 
+import gc
+
 import pyarrow as pa
 import pytest
 
@@ -113,7 +115,9 @@ def test_neither_a_prompt_nor_a_schema_names_a_file(rig, tmp_path):
         ({"prompt": "{% include 'prompt.txt' %}{{ text }}"}, "cannot be filled in"),
     ],
 )
-def test_a_template_is_stopped_with_its_row(rig, monkeypatch, step, words):
+def test_a_template_is_stopped_with_its_row(rig, monkeypatch, request, step, words):
+    gc.disable()  # other tests' garbage would be charged to the template, and its finalizers would get the error
+    request.addfinalizer(gc.enable)
     monkeypatch.setattr("headrace_jobs.bounds.TEMPLATE_SECONDS", 0.2)
     rig.store(RAW + "t.parquet", texts("a" * 10_001))
     job = rig.ran(step)
