@@ -13,7 +13,8 @@ from headrace.batches.notify import announce
 from tests.api.batches import create, expire, start, upload
 
 PUBLISHED = Path(__file__).parents[2] / "docs" / "openapi.json"
-OPERATIONS = [(path, method) for path, item in json.loads(openapi_json())["paths"].items() for method in item]
+DOCUMENT = openapi_json()
+OPERATIONS = [(path, method) for path, item in json.loads(DOCUMENT)["paths"].items() for method in item]
 CHECKS = [
     checks.not_a_server_error,
     checks.status_code_conformance,
@@ -27,7 +28,7 @@ def test_the_published_document_is_current(http):
 
 
 def test_the_document_is_valid_openapi():
-    schemathesis.openapi.from_dict(json.loads(openapi_json())).validate()
+    schemathesis.openapi.from_dict(json.loads(DOCUMENT)).validate()
 
 
 @pytest.mark.parametrize(("path", "method"), OPERATIONS)
@@ -39,7 +40,7 @@ def test_generated_requests_get_replies_that_the_document_allows(stack, gateway,
     upload_id = client.uploads.create(bytes=0, filename="a", mime_type="a/b", purpose="batch").id
     real = {"file_id": file_id, "input_file_id": file_id, "batch_id": batch_id, "upload_id": upload_id, "model": "chat"}
     real["completion_window"] = "24h"
-    schema = schemathesis.openapi.from_dict(json.loads(openapi_json()))
+    schema = schemathesis.openapi.from_dict(json.loads(DOCUMENT))
     schema.app = gateway.wsgi
     operation = schema[path][method]
 

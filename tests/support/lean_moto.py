@@ -6,7 +6,7 @@ This reaches into private names, as the emulator's repairs do. The versions are 
 from functools import cache
 from typing import Any
 
-from botocore import auth
+from botocore import auth, session
 from botocore.useragent import UserAgentString
 from moto import backend_index
 from moto.core import responses
@@ -20,6 +20,7 @@ def trim(*services: str) -> None:
     responses.method_names_from_class = cache(responses.method_names_from_class)
     UserAgentString.to_string = lambda _: "tests"
     auth.AUTH_TYPE_MAPS.update(v4=auth.SigV4Auth, s3v4=auth.S3SigV4Auth)  # awscrt's signers are slower
+    session.create_loader = cache(session.create_loader)  # or each new session reads its data files again
     _remember_urls()
     _pass_plain_attributes_on()
 
