@@ -25,10 +25,10 @@ demo: setup  ## Run an example batch and table on a real small model
 dev: .venv/.dev  ## Install the tools for tests and lint too
 
 test: dev  ## Run the tests
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(PYTEST_OPTIONS)
+	$(BIN)/pytest -n 4 --no-loadscope-reorder $(PYTEST_OPTIONS)
 
 test-fast: dev  ## Run the quick tests, in under a minute
-	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS) $(addprefix tests/,$(FAST_TESTS))
+	$(BIN)/pytest -n 2 $(PYTEST_OPTIONS) $(addprefix tests/,$(FAST_TESTS))
 
 lint: dev  ## Check style, types, imports and the template
 	$(BIN)/ruff check

@@ -5,8 +5,23 @@ import socket
 from collections.abc import Iterator
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from tests.support.moto_stack import moto_stack
+
+SHARE_A_STACK = {f"tests/e2e/test_{name}.py" for name in ("cli", "console", "front", "pipeline", "real_model")}
+
+
+class ByStack(LoadFileScheduling):
+    """Each file goes to one process, and those that share a stack to the same one. Stacks are costly to start."""
+
+    def _split_scope(self, nodeid: str) -> str:
+        file = super()._split_scope(nodeid)
+        return "shared" if file in SHARE_A_STACK else file
+
+
+def pytest_xdist_make_scheduler(config: pytest.Config, log) -> ByStack:
+    return ByStack(config, log)
 
 
 def pytest_configure() -> None:

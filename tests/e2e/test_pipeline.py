@@ -11,25 +11,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.lines import chat, jsonl, numbered, parsed
-from tests.support.local import Local
 from tests.support.loopback import Handler, Service
 from tests.support.model_server import Hang, ModelServer, Reset, Respond
 from tests.support.runs import answers, audited, ended, eventually, register, submit
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def sagemaker():
-    with ModelServer() as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory, sagemaker):
-    env = {"AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME": sagemaker.origin}
-    with Local(tmp_path_factory.mktemp("stack"), env=env) as local:
-        yield local
 
 
 @pytest.fixture

@@ -10,20 +10,20 @@ from playwright.sync_api import expect
 
 from headrace_cli.local.small_model import small_models
 from tests.support.browser import chromium, needs_browser, signed_in, start_batch
-from tests.support.local import BIN, Local
+from tests.support.local import BIN
 from tests.support.runs import audited, submit
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "openai_batch.py"
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(stack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
-    with small_models(embeddings=True, say=print) as models, Local(folder / "state") as local:
+    with small_models(embeddings=True, say=print) as models:
         entries = [model.model_dump(mode="json", exclude_unset=True) for model in models]
         (folder / "models.yaml").write_text(json.dumps({"models": entries}))
-        local.cli("models", "apply", folder / "models.yaml")
-        yield local
+        stack.cli("models", "apply", folder / "models.yaml")
+        yield stack
 
 
 def test_the_plain_openai_example_gets_a_real_models_answers(stack):
@@ -51,10 +51,10 @@ def test_real_embeddings_put_like_with_like(stack):
     assert math.dist(cat, kitten) < math.dist(cat, rates)
 
 
-def test_a_runner_under_its_own_policy_answers_from_beside_the_real_model(stack):
+def test_a_runner_under_its_own_policy_answers_from_beside_the_real_model(stack, tmp_path):
     (chat,) = (model for model in stack.cli("models", "list") if model["name"] == "chat")
     model = {"name": "far", "served_name": chat["served_name"], "runners": True, "defaults": {"max_tokens": 12}}
-    (file := stack.state.parent / "far.yaml").write_text(json.dumps({"models": [model]}))
+    (file := tmp_path / "far.yaml").write_text(json.dumps({"models": [model]}))
     stack.cli("models", "apply", file)
     stack.cli("owners", "set", "default", "--monthly-tokens", 10**9)  # so that the runner counts usage too
     assert "has runners" in stack.run("headrace", "models", "check", "far", status=1).stderr
